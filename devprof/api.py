@@ -13,8 +13,9 @@ from msgspec.structs import replace
 
 from devprof import __version__, engines
 from devprof.base.progress import Progress, Task
-from devprof.errors import DevprofError, InputError
+from devprof.errors import DevprofError, InputError, RunFailed
 from devprof.model import BudgetOn, Result, Run
+from devprof.model.result import Wording, use_wording
 from devprof.options import commands, values
 from devprof.options.measurement import Measurement, Shapes
 from devprof.options.option import checked_argument
@@ -35,6 +36,7 @@ __all__ = [
     "Request",
     "Result",
     "Run",
+    "RunFailed",
     "Target",
     "accept",
     "add_target",
@@ -67,6 +69,15 @@ __all__ = [
 TargetLike = str | Path | Target
 Targets = TargetLike | Sequence[TargetLike]
 DEFAULT_RUNS = commands.Leak.runs.checked(None)
+
+
+def _wording() -> Wording:
+    from devprof.report import brief
+
+    return brief
+
+
+use_wording(_wording)
 
 
 def _run(command: str, results: Iterable[Result]) -> Run:

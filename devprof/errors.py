@@ -11,7 +11,7 @@ class DevprofError(Exception):
     `message` gives the cause and `hint` the next step. `code` is that of the finding which reports it.
     """
 
-    exit_code: ClassVar[int] = 2
+    exit_code = 2
     status: ClassVar[Status] = "failed"
     code = "bad-input"
 
@@ -23,6 +23,16 @@ class DevprofError(Exception):
 
 class InputError(DevprofError):
     """Bad usage or a bad input file. A retry will not help."""
+
+
+class RunFailed(DevprofError):
+    """A run did not pass. Only `raise_for_status` raises it, with the verdict's line as its message."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, exit_code: int = 1) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
 
 
 class RunInterrupted(DevprofError):

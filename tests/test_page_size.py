@@ -17,7 +17,9 @@ from devprof.target import load_target
 def test_an_estimate_allows_for_a_huge_page_of_the_boards_size(profile, huge_page):
     arena = RowId.ACTIVATIONS
     model = ModelEstimate({arena: MIB}, 0, 0, (), requested={arena: 100 * MIB})
-    assert prediction_of(model, require_machine(load_target(profile), 1)).estimate.tolerance_bytes == huge_page * MIB
+    assert (
+        prediction_of(model, require_machine(load_target(profile), 1), str).estimate.tolerance_bytes == huge_page * MIB
+    )
 
 
 @pytest.mark.parametrize(("page", "huge_page"), [(4, 2), (16, 32), (64, 512)])

@@ -65,7 +65,8 @@ def reconcile(as_json: bool, verbose: bool, **given: Any) -> int:
 @click.argument("b", type=options.PATH)
 @options.declared_in(commands.Compare)
 @options.as_json
-def compare(as_json: bool, **given: Any) -> int:
+@options.verbose
+def compare(as_json: bool, verbose: bool, **given: Any) -> int:
     """Compare two folders of layer dumps, or two runs of a debug project.
 
     \b
@@ -75,7 +76,7 @@ def compare(as_json: bool, **given: Any) -> int:
     """
     from devprof import api
 
-    return show(api.compare(**given), as_json=as_json)
+    return show(api.compare(**given), as_json=as_json, verbose=verbose)
 
 
 @click.command(short_help="Work out a saved run's results again from its evidence.")

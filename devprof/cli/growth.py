@@ -21,7 +21,7 @@ def _check_format(format: str | None, output: str | None, *, as_json: bool) -> N
         raise InputError("--json and --format would both go to stdout.", "Add -o FILE for the report.")
 
 
-def _deliver(run: "Run", format: str | None, output: str | None, *, as_json: bool) -> int:
+def _deliver(run: "Run", format: str | None, output: str | None, *, as_json: bool, verbose: bool) -> int:
     """Prints or writes the report, and returns the exit code. With `output`, the terminal still gets the verdict."""
     from pathlib import Path
 
@@ -29,11 +29,11 @@ def _deliver(run: "Run", format: str | None, output: str | None, *, as_json: boo
 
     if output is not None:
         written = api.report(run, format or _FORMATS_BY_SUFFIX.get(Path(output).suffix.lower(), "text"), output=output)
-        code = show(run, as_json=as_json)
+        code = show(run, as_json=as_json, verbose=verbose)
         say(f"Wrote {written}", error=True)
         return code
     if format in (None, "text"):
-        return show(run, as_json=as_json)
+        return show(run, as_json=as_json, verbose=verbose or format == "text")
     say(api.report(run, format))
     return run.exit_code
 
@@ -45,7 +45,10 @@ def _deliver(run: "Run", format: str | None, output: str | None, *, as_json: boo
 @options.declared_in(commands.GrowthReport)
 @options.flag(commands.Report.output, "-o")
 @options.as_json
-def diff(old: str, new: str, max_growth: str, format: str | None, output: str | None, as_json: bool) -> int:
+@options.verbose
+def diff(
+    old: str, new: str, max_growth: str, format: str | None, output: str | None, as_json: bool, verbose: bool
+) -> int:
     """Show what grew from the run OLD to the run NEW, by target, function, buffer and ledger row. OLD may be a folder
     of runs, as a farm's baseline may.
 
@@ -57,7 +60,7 @@ def diff(old: str, new: str, max_growth: str, format: str | None, output: str | 
     from devprof import api
 
     _check_format(format, output, as_json=as_json)
-    return _deliver(api.diff(old, new, max_growth=max_growth), format, output, as_json=as_json)
+    return _deliver(api.diff(old, new, max_growth=max_growth), format, output, as_json=as_json, verbose=verbose)
 
 
 @click.command(short_help="Follow each job's memory over many runs.")
@@ -66,8 +69,9 @@ def diff(old: str, new: str, max_growth: str, format: str | None, output: str | 
 @options.declared_in(commands.GrowthReport)
 @options.flag(commands.Report.output, "-o")
 @options.as_json
+@options.verbose
 def history(
-    runs: tuple[str, ...], max_growth: str | None, format: str | None, output: str | None, as_json: bool
+    runs: tuple[str, ...], max_growth: str | None, format: str | None, output: str | None, as_json: bool, verbose: bool
 ) -> int:
     """Show the trend of each job's figures, and name the run in which each step came and the buffer or site behind it.
     A RUN is a run's folder, or a folder of them.
@@ -80,7 +84,7 @@ def history(
     from devprof import api
 
     _check_format(format, output, as_json=as_json)
-    return _deliver(api.history(runs, max_growth=max_growth), format, output, as_json=as_json)
+    return _deliver(api.history(runs, max_growth=max_growth), format, output, as_json=as_json, verbose=verbose)
 
 
 @click.command(short_help="Accept a run's growth.")

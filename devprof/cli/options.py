@@ -130,7 +130,7 @@ def target_names(context: click.Context, parameter: click.Parameter, typed: str)
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
-verbose = click.option("-v", "--verbose", is_flag=True, help="Show every table: layers, phases and the setting too.")
+verbose = click.option("-v", "--verbose", is_flag=True, help="Show every table and finding, and explain the terms.")
 targets = click.option(
     "-t",
     "--target",

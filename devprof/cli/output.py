@@ -70,7 +70,7 @@ def _say_report(run: "Run", *, verbose: bool) -> None:
     from devprof.report.content.outline import build_document
     from devprof.report.formats import text
 
-    width = min(120, max(60, shutil.get_terminal_size((110, 24)).columns))
+    width = min(text.COLUMNS, max(60, shutil.get_terminal_size((text.COLUMNS, 24)).columns))
     style = text.unstyled if os.environ.get("NO_COLOR") else _style
     results = tuple(map(_without_failure_finding, told_apart(run).results))
     document = build_document(replace(run, results=results), "text" if verbose else "screen")

@@ -29,8 +29,8 @@ from devprof.options.request import Request
 from devprof.target import Target
 
 _NO_HOOKS = (
-    "the process was started without the hooks. For its heap and stacks, have devprof start it: "
-    "`devprof flash-and-measure --on-board PROGRAM --duration SECONDS`"
+    "the process was started without the hooks. For its heap and stacks, stop it, and have flash-and-measure start it, "
+    "with the options --on-board and --duration"
 )
 # The kernel keeps this much of a process's name.
 _NAME_LENGTH = 15

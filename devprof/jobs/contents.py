@@ -27,7 +27,7 @@ def lost_evidence(path: Path, what: str) -> InputError:
     """Returns the error for a file or a folder of a run that is not as it was. `what` completes the sentence."""
     return InputError(
         f"{path} {what}, so the run cannot be analysed again.",
-        "Restore the run's folder, or measure again. `devprof report` shows the saved result.",
+        "Restore the run's folder, or measure again. The command `report` shows the saved result.",
     )
 
 

@@ -88,7 +88,7 @@ def largest_for(network: Network, request: Request, target: Target, name: str, d
     if isinstance(result, InputError):
         raise result
     if result.fit and result.fit.needed_bytes is not None and result.fit.available_bytes is None:
-        raise InputError(f"The memory of {target.name} is not known.", "Give --budget, or run `devprof targets check`.")
+        raise InputError(f"The memory of {target.name} is not known.", "Give --budget, or set `memory` in its file.")
     by_model = fits and (too_large is None or not _is_sized(attempt(too_large)))
     return replace(
         result, largest=Largest(name=name, value=value if fits else 0, limited_by="model" if by_model else "memory")

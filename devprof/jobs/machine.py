@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 
 from devprof.engines.interface import Machine
 from devprof.errors import InputError
@@ -9,6 +10,7 @@ from devprof.model import Board
 from devprof.target import Target
 from devprof.target.arch import ARCHES, Arch, Isa, best_arch, host_arch, host_cpu_features
 from devprof.target.baseline import Baseline, saved_baseline
+from devprof.target.catalog import spec_of
 
 
 def _known_page_bytes(target: Target, baseline: Baseline | None) -> int:
@@ -65,7 +67,7 @@ def require_machine(target: Target, threads: int | None) -> Machine:
         return machine
     raise InputError(
         f"The architecture of {target.name} is not known, and this command does not connect to it.",
-        f"Run `devprof targets check {target.name}` once, or use a target file with `arch`.",
+        f"Run `devprof targets check {shlex.quote(spec_of(target))}` once, or use a target file with `arch`.",
     )
 
 

@@ -25,6 +25,7 @@ class LoadedModel(Value, frozen=True, kw_only=True):
     """The resident bytes that an application held for one model at the job's peak.
 
     `file_bytes` of them are the pages of its mapped files. `source` is the line that took most for it.
+    `shrink_command` finds the settings with which it takes the least.
     """
 
     path: str
@@ -32,6 +33,7 @@ class LoadedModel(Value, frozen=True, kw_only=True):
     bytes: int
     file_bytes: int = 0
     source: str | None = None
+    shrink_command: str | None = None
 
 
 class Unreturned(Value, frozen=True, kw_only=True):

@@ -565,13 +565,17 @@ class Code(enum.StrEnum):
 
 
 class Finding(Value, frozen=True, kw_only=True):
-    """Something worth knowing about a result. One of severity `error` fails the run."""
+    """Something worth knowing about a result. One of severity `error` fails the run.
+
+    `command` is the next step, if that is one which a shell can run.
+    """
 
     code: str
     message: str
     severity: Severity = "info"
     bytes: int | None = None
     buffers: tuple[str, ...] = ()
+    command: str | None = None
 
     @classmethod
     def of(

@@ -1,10 +1,11 @@
 """The result of one job, and the run that holds the results of one command."""
 
-from typing import get_args
+from collections.abc import Callable, Iterable
+from typing import Protocol, get_args
 
 from msgspec.structs import replace
 
-from devprof.errors import DevprofError, Status
+from devprof.errors import DevprofError, RunFailed, Status
 from devprof.model.application import Import, LoadedModel, Unreturned
 from devprof.model.comparison import Change, Comparison, JobHistory
 from devprof.model.execution import Board, Build, Execution, Failure, InputResult, Transfer
@@ -23,6 +24,22 @@ SCHEMA = 1
 FORMAT = 2
 
 _WORST_FIRST = get_args(Severity)
+_MOST_VERDICTS_IN_REPR = 3
+
+
+class Wording(Protocol):
+    """What puts verdicts into words."""
+
+    def verdict_line(self, result: "Result") -> str: ...
+    def failures(self, run: "Run", *, strict: bool) -> Iterable[str]: ...
+
+
+# Reports lie above these classes, so `devprof.api` hands in the function that loads their wording.
+_wordings: list[Callable[[], Wording]] = []
+
+
+def use_wording(load: Callable[[], Wording]) -> None:
+    _wordings[:] = [load]
 
 
 class Result(Value, frozen=True, kw_only=True):
@@ -72,6 +89,19 @@ class Result(Value, frozen=True, kw_only=True):
     models: tuple[LoadedModel, ...] = ()
     unreturned: tuple[Unreturned, ...] = ()
     largest: Largest | None = None  # the other keys are for that value
+    shrink_command: str | None = None  # for a shell: it delivers the `savings`, or tries an engine's settings
+
+    def __str__(self) -> str:
+        """Returns the verdict's line, as the command prints it."""
+        return _wordings[0]().verdict_line(self) if _wordings else f"{self.status}  {self.program} on {self.target}"
+
+    def __repr__(self) -> str:
+        return f"<Result {self}>"
+
+    def raise_for_status(self, *, strict: bool = False) -> None:
+        """Does what `Run.raise_for_status` does, for this result alone."""
+        __tracebackhide__ = True
+        Run(results=(self,)).raise_for_status(strict=strict)
 
     @property
     def exit_code(self) -> int:
@@ -118,6 +148,30 @@ class Run(Value, frozen=True, kw_only=True):
     results: tuple[Result, ...] = ()
     label: str | None = None  # if all its jobs have the same
     format: int = FORMAT
+
+    def __str__(self) -> str:
+        """Returns each verdict's line, and then any error of the whole command."""
+        return "\n".join([*map(str, self.results), *([self.error.message] if self.error else [])])
+
+    def __repr__(self) -> str:
+        worst_first = sorted(self.results, key=lambda result: -result.exit_code)
+        shown = [repr(result) for result in worst_first[:_MOST_VERDICTS_IN_REPR]]
+        if more := len(self.results) - len(shown):
+            shown.append(f"{more:,} more")
+        return f"<Run {self.command}, exit code {self.exit_code}: {', '.join(shown) or 'no results'}>"
+
+    def raise_for_status(self, *, strict: bool = False) -> None:
+        """Raises `RunFailed`, with each failed verdict's line, unless the run is complete and its exit code is 0.
+
+        If `strict`, it also raises for a result that the exit code lets pass although a question is open: one that
+        grows, or is not known to fit.
+        """
+        __tracebackhide__ = True  # pytest then ends the traceback at the caller's line
+        if not _wordings:
+            raise RuntimeError("Import devprof.api first.")
+        if lines := list(_wordings[0]().failures(self, strict=strict)):
+            saved = [f"Saved in {self.run_dir}"] if self.run_dir else []
+            raise RunFailed("\n".join([*lines, *saved]), self.exit_code or RunFailed.exit_code)
 
     @property
     def can_resume(self) -> bool:

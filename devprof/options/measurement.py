@@ -226,3 +226,16 @@ class Measurement(TypedKeywords):
         commands=(*MEASURING, "attach", "meminfo", "farm"),
         plan_wide=True,
     )
+
+
+# The options that `shrink` takes with a project or a model. The others are for a program.
+FOR_SHRINKING_NETWORKS = (
+    Measurement.input,
+    Measurement.threads,
+    Measurement.timeout,
+    Measurement.shapes,
+    Measurement.settings,
+    Measurement.engine_library,
+    Measurement.engine_program,
+    Measurement.signatures,
+)

@@ -16,6 +16,7 @@ from devprof.options.commands import Estimate
 from devprof.options.measurement import Measurement
 from devprof.options.request import Request
 from devprof.runs.each_target import on_each_target
+from devprof.runs.suggestions import with_commands
 from devprof.target import Target
 
 
@@ -92,4 +93,7 @@ def estimate_all(
 
             estimate = functools.partial(largest_for, network, own, name=largest, dimension=dimension)
         works.append(functools.partial(on_each_target, "estimate", targets, estimate, network.name))
-    return [result for results in in_parallel(works) for result in results]
+    found = in_parallel(works)
+    if len(found) > 1:  # the request names only the first network, and a table suggests nothing
+        return [result for results in found for result in results]
+    return [with_commands(result, request, target) for target, result in zip(targets, found[0], strict=True)]

@@ -12,6 +12,7 @@ from devprof.jobs.kinds import conclude, procedure_for
 from devprof.model import Code, Failure, Finding, Result, Run
 from devprof.options.request import Job
 from devprof.runs.gate import review_again, sum_up_again
+from devprof.runs.suggestions import with_commands_of
 from devprof.store import run_folder
 
 _AS_SAVED = Finding.of(
@@ -59,7 +60,7 @@ def _analyse_job(manifest: run_folder.Manifest, job: Job, folder: Path, saved: R
             raise lost_evidence(folder, "has lost a part of its evidence")
         return saved.adding(_AS_SAVED)
     result = replace(result, folder=job.folder, label=saved.label, commit=saved.commit, uncommitted=saved.uncommitted)
-    result = review_again(manifest, result, folder)
+    result = review_again(manifest, with_commands_of(saved, result), folder)
     # A list says nothing of the files that a review keeps, or of those that were lost before a run was resumed.
     if is_intact and not manifest.baseline and not procedure_for(job.request).iterates:
         return result

@@ -24,6 +24,7 @@ from devprof.model import Failure, Result, Run
 from devprof.options.request import Job
 from devprof.runs.commit import checkout_of
 from devprof.runs.interrupted import Interrupted
+from devprof.runs.suggestions import with_commands
 from devprof.store import run_folder
 from devprof.store.masking import masked_result
 from devprof.target import Target, load_target
@@ -183,6 +184,7 @@ class Scheduler:
                         commit=checkout.commit,
                         uncommitted=checkout.uncommitted,
                     )
+                    result = with_commands(result, job.request, target)
                     result = self._review(result, self._folder.path / job.folder)
                     with self._lock:
                         self._results[index] = result

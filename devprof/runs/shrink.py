@@ -17,7 +17,7 @@ from devprof.jobs.job import open_request
 from devprof.jobs.target_runner import BoardRunner
 from devprof.model import Code, Finding, Result, Run
 from devprof.options import commands
-from devprof.options.measurement import Measurement
+from devprof.options.measurement import FOR_SHRINKING_NETWORKS, Measurement
 from devprof.options.option import Option, options_in
 from devprof.options.request import Request
 from devprof.report.write import write_report
@@ -26,17 +26,6 @@ from devprof.runs.schedule import Scheduler
 from devprof.runs.start import TargetLike, manifest_for
 from devprof.store import run_folder
 from devprof.target import load_target
-
-_FOR_NETWORKS = (
-    Measurement.input,
-    Measurement.threads,
-    Measurement.timeout,
-    Measurement.shapes,
-    Measurement.settings,
-    Measurement.engine_library,
-    Measurement.engine_program,
-    Measurement.signatures,
-)
 
 
 class _TargetTracker(Progress):
@@ -144,7 +133,7 @@ def shrink(
         raise InputError(f"{commands.Shrink.allow_changed_output} is for a model file.", "Leave it out.")
     if network.shrinker is None:
         return _shrink_program(request, targets, out, max_slowdown, progress)
-    others = [option for option in options_in(Measurement) if option not in _FOR_NETWORKS]
+    others = [option for option in options_in(Measurement) if option not in FOR_SHRINKING_NETWORKS]
     _refuse_options(request, others, "a project or a model")
     _check_out_folder(Path(request.path), out)
     shrinker = network.shrinker()

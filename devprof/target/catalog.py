@@ -188,6 +188,12 @@ def load_target(spec: str | Path | Target, folder: Path = Path()) -> Target:
     return target
 
 
+def spec_of(target: Target) -> str:
+    """Returns what `-t` takes for the target in any folder: its name if that leads to it, or else its file or URL."""
+    names = [name for name, path in _named().items() if os.path.abspath(path) == target.file]
+    return names[0] if names else target.origin
+
+
 def default_target() -> Target:
     """Returns the target for this machine, with the best build that its CPU supports."""
     arch = host_arch()

@@ -71,9 +71,10 @@ def test_the_report_leads_with_the_verdict_and_the_four_figures(here):
     lines = devprof(
         "flash-and-measure", "--example", "-t", here, env={"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
     ).stdout.splitlines()
-    wanted = ["FITS", "Largest", "What", "announced", "estimated", "allocated", "resident"]
+    wanted = ["FITS", "The", "announced", "Layers", "Largest", "What"]
     first_words = [line.split()[0] for line in lines if line and not line.startswith("   ")]
-    assert [word for word in first_words if word in wanted][:7] == wanted
+    assert [word for word in first_words if word in wanted] == wanted
+    assert len(lines) <= 45 and "will try to allocate" in "".join(lines[:4])
 
 
 def test_a_failure_is_told_once_and_hides_no_other_finding(capsys):

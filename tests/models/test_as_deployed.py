@@ -180,7 +180,7 @@ def test_made_up_values_that_decide_a_size_give_no_verdict_either_way(tmp_path, 
 
 def test_a_model_that_cannot_be_sized_says_how_to_measure_it(tmp_path):
     result = estimated(from_text(tmp_path / "net.onnx", STRETCH))
-    assert "devprof flash-and-measure net.onnx --input" in message(result, "estimate-unresolved")
+    assert f"devprof flash-and-measure {tmp_path}/net.onnx --input" in message(result, "estimate-unresolved")
 
 
 # ---- an open batch
@@ -232,7 +232,7 @@ def test_an_ort_file_is_measured_with_its_dimensions_by_name(tmp_path, here):
     result = measure(model, "-t", here, "--shape", "height=32", "--shape", "width=16", "--budget", "100MiB")
     assert result["fit"]["verdict"] == "fits" and "batch-assumed" in codes(result)
     assert "needs --shape" in run_bare(model).output
-    assert "devprof flash-and-measure net.ort" in json.dumps(result["findings"])
+    assert f"devprof flash-and-measure {tmp_path}/net.ort" in json.dumps(result["findings"])
     with pytest.raises(InputError, match="own format"):
         engines.open_network(model.rename(tmp_path / "renamed.onnx"))
 

@@ -79,9 +79,8 @@ def check(command, paths, engine, here, out):
     assert {model.path: model.bytes for model in result.models} == pytest.approx(added, rel=0.15)
     assert {model.engine for model in result.models} == {engine} and all(model.source for model in result.models)
     assert [owner.kind for owner in result.owners].count("model") == 2
-    assert f"devprof shrink {result.owners[0].name.removeprefix('model ')} " in " ".join(
-        api.report(run, "text").split()
-    )
+    assert result.models[0].shrink_command.startswith(f"devprof shrink {result.models[0].path} -t {here} ")
+    assert f"devprof shrink {result.models[0].path} " in api.report(run, "text")
 
 
 def test_two_litert_models_in_python_whose_files_have_one_name(here, tmp_path):

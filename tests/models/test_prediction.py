@@ -18,13 +18,15 @@ from devprof.model import RowId
 )
 def test_the_tolerance_allows_for_huge_pages(threads, arena_mib, may_have_huge_pages, tolerance_mib):
     model_estimate = ModelEstimate({RowId.ARENA: 8 * MIB}, MIB, 0, (), requested={RowId.ARENA: arena_mib * MIB})
-    estimate = prediction_of(model_estimate, Machine(ARM64, threads, may_have_huge_pages=may_have_huge_pages)).estimate
+    estimate = prediction_of(
+        model_estimate, Machine(ARM64, threads, may_have_huge_pages=may_have_huge_pages), str
+    ).estimate
     assert (estimate.rss_bytes, estimate.tolerance_bytes) == (8 * MIB, tolerance_mib * MIB)
 
 
 def test_the_parts_have_their_rows_ids_and_only_those_from_no_file_are_anonymous():
     parts = {RowId.ENGINE_CODE: 5 * MIB, RowId.WEIGHTS_MAPPED: 3 * MIB, RowId.ARENA: 2 * MIB, RowId.RUNTIME_DATA: MIB}
-    prediction = prediction_of(ModelEstimate(parts, MIB, 0, ()), Machine(ARM64))
+    prediction = prediction_of(ModelEstimate(parts, MIB, 0, ()), Machine(ARM64), str)
     assert {part.id: part.bytes for part in prediction.estimate.rss_parts} == parts
     assert (prediction.estimate.rss_bytes, prediction.estimate.anonymous_bytes) == (11 * MIB, 3 * MIB)
     assert [(buffer.name, buffer.estimated_bytes) for buffer in prediction.buffers] == [("arena", 2 * MIB)]

@@ -1,4 +1,4 @@
-"""A report gives the verdict, the largest owners and what to do, and only then the rest."""
+"""A report gives the verdict, the figures, the largest owners and what to do, and only then the rest."""
 
 import re
 from pathlib import Path
@@ -48,9 +48,9 @@ def short(result):
 
 
 @pytest.mark.parametrize("format", ["text", "markdown", "html"])
-def test_the_order_is_verdict_owners_advice_and_the_rest(format):
+def test_the_order_is_verdict_figures_owners_advice_and_the_rest(format):
     made = api.report(Run(results=(PROJECT,)), format)
-    parts = ("FITS", "Largest owners", "What to do", "Save up to 48.0 KiB", "by the hooks", "Buffers, in bytes")
+    parts = ("FITS", "by the hooks", "Largest owners", "What to do", "Save up to 48.0 KiB", "Buffers, in bytes")
     positions = [made.index(part) for part in parts]
     assert positions == sorted(positions)
 
@@ -103,8 +103,8 @@ def test_out_of_memory_leads_with_who_took_it():
 )
 def test_a_post_mortem_gives_the_peak_the_owner_and_a_sparkline(status, run, how):
     made = short(replace(RADIO, status=status, run=run))
-    assert f"{how}; peak RSS 12.0 MiB; map_table (radio.c:19) held 4.00 MiB" in made.splitlines()[0]
-    assert re.search(r"heap +▁[▁-▇]+ +up to 10.0 MiB", made) and "to spare" not in made
+    assert f"{how}; peak RSS 12.0 MiB; map_table (radio.c:19) held 4.00 MiB" in " ".join(made.split("\n\n")[0].split())
+    assert re.search(r"heap +▁[▁-▇]+\n", made) and "to spare" not in made
 
 
 @pytest.mark.parametrize("resident", [None, 4 * KIB])
@@ -112,7 +112,7 @@ def test_a_block_that_was_filled_after_the_last_reading_is_told_by_its_request(r
     filled = Holder(name="filled after the last snapshot", kind="row", bytes=12 * MIB)
     result = replace(KILLED, owners=(replace(KILLED.owners[0], bytes=resident), filled))
     assert verdict_of(result).sentence.startswith("decode (radio.c:7) had asked for 400.0 MiB")
-    assert what_to_do(result)[-1].text == "It asks for 400.0 MiB."
+    assert what_to_do(result)[-1].heading == "Make decode (radio.c:7) take less"
     assert owners_table(largest_owners(result)).rows[0][0].value == resident
 
 
@@ -215,12 +215,12 @@ def test_the_buffers_of_an_unresolved_estimate_have_no_total():
 def test_figures_that_do_not_apply_are_left_out_and_unknown_ones_are_not():
     made = short(Result(run=Execution(exit_status=0), heap=Heap(peak_bytes=MIB), job=JobMemory(heap_bytes=MIB)))
     assert "announced" not in made and "estimated" not in made
-    assert re.search(r"resident +- +not measured", made)
+    assert re.search(r"resident\n.* -\n.* not measured", made)
 
 
 @pytest.mark.parametrize("term", ["RSS", "heap", "requested", "anonymous", "ledger"])
 def test_a_term_is_explained_once_in_the_section_where_it_first_appears(term):
-    sections = [" ".join(section.split()) for section in short(PROJECT).split("\n\n")]
+    sections = [" ".join(section.split()) for section in api.report(Run(results=(PROJECT,))).split("\n\n")]
     first = next(section for section in sections if term in section)
     assert [section for section in sections if re.search(rf"[(;] ?{term}( or resident)?: ", section)] == [first]
 

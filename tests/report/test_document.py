@@ -86,7 +86,6 @@ def test_a_renderer_knows_nothing_of_results(renderer):
 @pytest.mark.parametrize(
     ("medium", "rows", "omission"),
     [
-        ("screen", 60, "... and 70 more; --verbose shows them"),
         ("comment", 100, "And 30 more rows."),
         ("text", 130, ""),
         ("page", 130, ""),
@@ -109,5 +108,5 @@ def test_a_farm_on_a_screen_gives_each_error_on_one_line_and_every_job():
     message = "It takes far too much. " * 9 + "Really."
     jobs = (*[RADIO] * 70, RADIO.adding(Finding.of(Code.OVER_BUDGET, message)))
     lines = text.render(build_document(Run(command="farm", results=jobs), "screen")).splitlines()
-    assert lines[:3] == [f"radio on board: {message}", "", "All results"]
-    assert sum("FITS" in line for line in lines) == 70 and "OVER BUDGET" in lines[-1]
+    assert lines[:5] == ["70 of 71 results pass", "", f"radio on board: {message}", "", "All results"]
+    assert sum("FITS" in line for line in lines) == 70 and "OVER BUDGET" in lines[-3]

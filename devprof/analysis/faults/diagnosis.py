@@ -62,7 +62,7 @@ def obstacle(evidence: Evidence, transcript: Transcript, patterns: OutputPattern
         return InputError(message, "Start it by hand on the board to see which.")
     if ending.exec_errno:
         cause = os.strerror(ending.exec_errno)
-        return BoardError(f"The board cannot start the program: {cause}.", "Check it with `devprof targets check`.")
+        return BoardError(f"The board cannot start the program: {cause}.", "Examine it with `targets check`.")
     if evidence.disk_full:
         hint = "Free some space, or set work_root to a larger file system."
         return DiskFull("The board's disk filled up during the run.", hint)

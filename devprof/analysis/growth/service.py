@@ -36,7 +36,7 @@ def _attachment_findings(result: Result, ending: Ending, capture: Capture) -> li
     message = f"Process {ending.pid} was watched from outside for {ending.seconds:.0f} s. The figures are of that time."
     findings = [Finding.of(Code.ATTACHED, message)]
     if ending.pid == 1:
-        message = "This leaves out files in RAM, the kernel and drivers. For the whole board, run `devprof meminfo`."
+        message = "This leaves out files in RAM, the kernel and drivers. devprof meminfo shows the whole board."
         findings.append(Finding.of(Code.MEMINFO_SUGGESTED, message))
     earlier = max((process.earlier_peak or 0 for process in capture.all(ProcessRecord)), default=0)
     if earlier > ((result.job and result.job.rss_bytes) or 0) + COUNTING_ERROR:

@@ -71,5 +71,5 @@ def cure_findings(result: Result, processes: Mapping[int, ProcessMemory]) -> Ite
         if cause == "python-arenas":
             cure = _CURES[cause]
         elif _uses_glibc(processes[group[0].pid]):
-            cure = f"{_CURES[cause]} `devprof shrink PROGRAM` tries the settings."
+            cure = f"{_CURES[cause]} devprof shrink tries the settings."
         yield Finding.of(Code.NOT_GIVEN_BACK, f"{_what_is_kept(group)} {cure}", bytes=kept)

@@ -31,5 +31,5 @@ def prediction_findings(result: Result) -> list[Finding]:
         f"± {size(tolerance)}. Go by the run, whose ledger shows where the memory is."
     )
     if estimate.baseline == "default":
-        message += " If the board's libraries differ from Debian 12's, `devprof targets check` corrects the prediction."
+        message += " If the board's libraries differ from Debian 12's, `targets check` corrects the prediction."
     return [Finding.of(Code.PREDICTION_OFF, message, bytes=difference)]

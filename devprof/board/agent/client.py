@@ -110,7 +110,9 @@ def pack(*values: int | str | bytes) -> bytes:
 
 def unpack(layout: str, data: bytes) -> tuple[Any, ...]:
     if len(data) < struct.calcsize(layout):
-        raise BoardError("The agent on the board gave a reply that makes no sense.", "Run `devprof clean -t TARGET`.")
+        raise BoardError(
+            "The agent on the board gave a reply that makes no sense.", "Empty the work folder on the board."
+        )
     return struct.unpack_from(layout, data)
 
 
@@ -119,7 +121,7 @@ def checked(reply: Reply, doing: str) -> bytes:
     if reply.errno in (errno.ENOSPC, errno.EDQUOT):
         raise DiskFull(
             f"The board's disk is full: cannot {doing}.",
-            "Free some space, run `devprof clean -t TARGET`, or set work_root.",
+            "Free some space, or set work_root.",
         )
     if reply.errno:
         raise BoardError(

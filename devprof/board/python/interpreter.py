@@ -34,7 +34,7 @@ def _missing(session: Session, name: str) -> InputError:
     if capabilities.runs_on_host:
         return InputError(f"This machine has no {name}.", "Install it, or activate your virtual environment.")
     if name.startswith("/") or "." in name:
-        hint = "To use the one that it has, run: devprof flash-and-measure python3 -- SCRIPT"
+        hint = "To use the one that it has, put `python3 --` before the script in your command."
     elif session.target.virtual:
         hint = 'Stop it with `devprof board down`, or start it with packages = ["python3"] under [virtual] in its file.'
     else:

@@ -106,12 +106,12 @@ class OpenedModel:
         elif machine.arch.isa.machine == "aarch64" and not machine.cpu_features and settings.repack:
             message = (
                 "The target does not say whether its CPU has dot products, so the weights are taken to be repacked for "
-                "them. Set `cpu_features` in its file, or run `devprof targets check`."
+                "them. Set `cpu_features` in its file, or have `targets check` read them from the board."
             )
             yield Finding.of(Code.ESTIMATE_UNMEASURED_ENGINE, message)
 
     def _how_to_measure(self) -> str:
-        return shlex.join(["devprof", "flash-and-measure", self.path.name, "--set", "context=4096"])
+        return shlex.join(["devprof", "flash-and-measure", str(self.path), "--set", "context=4096"])
 
     def _prediction(self, estimate: ModelEstimate, machine: Machine, long_prompt_bytes: int) -> Prediction:
         prediction = prediction_of(estimate, machine, self._how_to_measure)

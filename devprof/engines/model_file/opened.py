@@ -155,7 +155,7 @@ class OpenedModel:
 
     def _how_to_measure(self) -> str:
         """Returns the command that measures the model on this machine."""
-        words = ["devprof", "flash-and-measure", self.path.name]
+        words = ["devprof", "flash-and-measure", str(self.path)]
         if self.sized_by_values:
             return shlex.join([*words, "--input", "real-input.npz"])
         for name, shape in self.options.shapes.items():

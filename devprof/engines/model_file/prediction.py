@@ -75,7 +75,7 @@ def _huge_page_uncertainty(model_estimate: ModelEstimate, machine: Machine) -> i
 def prediction_of(
     model_estimate: ModelEstimate,
     machine: Machine,
-    how_to_measure: Callable[[], str] = lambda: "devprof flash-and-measure MODEL",
+    how_to_measure: Callable[[], str],
 ) -> Prediction:
     """Returns the prediction for a machine.
 

@@ -1,14 +1,13 @@
 """What to do about a result, the most pressing first, and the findings that only inform."""
 
 import posixpath
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 
 from devprof.base.units import size
-from devprof.model import Code, Finding, GrowingSite, Holder, Result, Saving, Shrink
+from devprof.model import Code, Finding, GrowingSite, Result, Saving, Shrink
 from devprof.model.metrics import PEAK_RSS
-from devprof.report.content.owners import Ranking, largest_owners, owner_in_words, percentage
+from devprof.report.content.owners import largest_owners, owner_in_words
 from devprof.report.content.phrases import place, rate, short_source
 from devprof.report.document.prose import Advice
 
@@ -17,11 +16,36 @@ _MOST_GROWING_SITES = 3
 _MOST_CALLERS = 6
 _WORTH_STARTING_WITH = 0.1
 _NOTES_WITH_A_STEP = (Code.DEEP_SUGGESTED, Code.MEMINFO_SUGGESTED, Code.NOT_GIVEN_BACK)
+# As notes, these change no decision, so one screen leaves them to the full report.
+_BACKGROUND = (
+    Code.ALLOCATED_AT_EXIT,
+    Code.ALLOCATION_PROBE,
+    Code.ATTACHED,
+    Code.CHILD_PROCESSES,
+    Code.DEEP_SUGGESTED,
+    Code.EXEC,
+    Code.HUGE_PAGES,
+    Code.INPUTS_ASSUMED,
+    Code.INPUTS_IN_ONE_PROCESS,
+    Code.LAYERS_NOT_TIMED,
+    Code.NO_LEDGER,
+    Code.OUTPUT_CUT,
+    Code.OUTPUT_NOT_CHECKED,
+    Code.PYTHON_ADDS,
+    Code.STACKS_CUT,
+    Code.STOPPED,
+    Code.TOTAL_IN_DOUBT,
+)
 _SEVERITY_ORDER = ("error", "warning", "saving", "info")
 
 
 def _finding_advice(finding: Finding) -> Advice:
-    return Advice(finding.severity, finding.message, code=finding.code)
+    return Advice(finding.severity, finding.message, code=finding.code, command=finding.command)
+
+
+def _findings(result: Result, *, brief: bool) -> list[Finding]:
+    """Returns the findings. A `brief` report lacks the notes that change no decision."""
+    return [one for one in result.findings if not (brief and one.severity == "info" and one.code in _BACKGROUND)]
 
 
 def _growing_sites(result: Result) -> tuple[GrowingSite, ...]:
@@ -63,13 +87,6 @@ def _is_short_of_memory(result: Result) -> bool:
     return result.fit is not None and result.fit.verdict == "does-not-fit"
 
 
-def _what_it_takes(ranking: Ranking, owner: Holder) -> str:
-    text = f"It takes {size(ranking.size_of(owner))}"
-    if share := ranking.share(owner):
-        text += f", {percentage(share)} of the whole"
-    return text
-
-
 def _where_to_start(result: Result) -> Iterator[Advice]:
     """Yields advice on the largest owner that the program can change, if that is large enough to matter."""
     ranking = largest_owners(result)
@@ -79,17 +96,10 @@ def _where_to_start(result: Result) -> Iterator[Advice]:
     owner = next(places, None)
     if owner is None:
         return
-    if ranking.is_ranked_by_request(owner):
-        taken, text = owner.requested_bytes or 0, f"It asks for {size(owner.requested_bytes)}"
-    else:
-        taken, text = ranking.size_of(owner), _what_it_takes(ranking, owner)
-    if taken < _WORTH_STARTING_WITH * ranking.total:
-        return
-    # A job that was killed had not yet taken all that it needs.
-    margin = result.fit.margin_bytes if result.fit and result.status != "out-of-memory" else None
-    if margin and margin < 0 and result.fit and result.fit.limit_kind in ("board", "budget"):
-        text += f"; the job must lose {size(-margin)}"
-    yield Advice("error", f"{text}.", f"Make {owner_in_words(owner)} take less")
+    taken = (owner.requested_bytes or 0) if ranking.is_ranked_by_request(owner) else ranking.size_of(owner)
+    if taken >= _WORTH_STARTING_WITH * ranking.total:
+        text = "It is the largest owner that the program can change."
+        yield Advice("error", text, f"Make {owner_in_words(owner)} take less")
 
 
 def advised_savings(result: Result) -> tuple[Saving, ...]:
@@ -106,26 +116,24 @@ def _shrink_advice(result: Result) -> Iterator[Advice]:
     for saving in planned:
         by_step[saving.step] += saving.bytes
     steps = ", ".join(f"{step} {size(saved)}" for step, saved in by_step.most_common())
-    text = (
-        f"`devprof shrink PROJECT -t {result.target} --out DIR` writes a copy that gives the same output, and proves "
-        f"it. By step: {steps}."
-    )
-    yield Advice("saving", text, f"Save {size(by_step.total())} of heap with devprof shrink")
+    text = f"It writes a copy with the same output. By step: {steps}."
+    heading = f"Save {size(by_step.total())} of heap with devprof shrink"
+    yield Advice("saving", text, heading, command=result.shrink_command)
 
 
 def _tuning_advice(result: Result) -> Iterator[Advice]:
     if result.engine and not (result.shrink or result.leak or result.error):
-        text = f"`devprof shrink MODEL -t {result.target} --out DIR` tries them there, and shows memory against time."
-        yield Advice("saving", text, "The engine's settings may save memory")
+        text = "devprof shrink tries each of them on the board, and shows memory against time."
+        yield Advice("saving", text, "The engine's settings may save memory", command=result.shrink_command)
 
 
 def _model_advice(result: Result) -> Iterator[Advice]:
     """Yields the command that tunes the largest model of an application, if that is much of the whole."""
     for model in result.models[:1]:
         if model.bytes >= _WORTH_STARTING_WITH * (PEAK_RSS.read(result) or 0) and not (result.shrink or result.leak):
-            name = posixpath.basename(model.path)
-            text = f"`devprof shrink {shlex.quote(name)} -t {result.target} --out DIR` finds its leanest settings."
-            yield Advice("saving", text, f"The model {place(name, None)} holds {size(model.bytes)}")
+            heading = f"The model {place(posixpath.basename(model.path), None)} holds {size(model.bytes)}"
+            text = "devprof shrink finds the settings with which it takes the least."
+            yield Advice("saving", text, heading, command=model.shrink_command)
 
 
 def _using_the_settings(shrink: Shrink) -> Iterator[Advice]:
@@ -158,11 +166,11 @@ def _saving_advice(saving: Saving) -> Advice:
     return Advice("saving", text, f"Save up to {size(saving.bytes)} in {saving.name}")
 
 
-def what_to_do(result: Result) -> list[Advice]:
+def what_to_do(result: Result, *, brief: bool = False) -> list[Advice]:
     """Returns the advice for a result, the most pressing first."""
     found = [
         *map(_growing_site_advice, _growing_sites(result)[:_MOST_GROWING_SITES]),
-        *(_finding_advice(finding) for finding in result.findings if _needs_action(finding, result)),
+        *(_finding_advice(finding) for finding in _findings(result, brief=brief) if _needs_action(finding, result)),
         *_where_to_start(result),
         *_using_the_copy(result),
         *_shrink_advice(result),
@@ -173,6 +181,7 @@ def what_to_do(result: Result) -> list[Advice]:
     return sorted(found, key=lambda advice: _SEVERITY_ORDER.index(advice.severity))
 
 
-def other_findings(result: Result) -> list[Advice]:
+def other_findings(result: Result, *, brief: bool = False) -> list[Advice]:
     """Returns the findings that `what_to_do` does not have."""
-    return [_finding_advice(finding) for finding in result.findings if not _needs_action(finding, result)]
+    findings = [finding for finding in _findings(result, brief=brief) if not _needs_action(finding, result)]
+    return [_finding_advice(finding) for finding in findings if not (brief and finding.code == Code.STEADY_GROWTH)]

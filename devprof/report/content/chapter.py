@@ -1,23 +1,23 @@
-"""The chapter of one result: the verdict, the largest owners, what to do, and then the rest."""
+"""The chapter of one result: the verdict, the figures, the largest owners, what to do, and then the rest."""
 
 from collections.abc import Sequence
 
 from devprof.base.text import printable
 from devprof.model import Result, Run
+from devprof.model.metrics import DEFAULT
 from devprof.report.content import arena, leak, summary, timeline
 from devprof.report.content.advice import other_findings, what_to_do
 from devprof.report.content.owners import OWNERS_TITLE, largest_owners, owners_chart, owners_table
 from devprof.report.content.phrases import time_span
 from devprof.report.content.system import system_sections
-from devprof.report.content.tables import leading_tables, tables
+from devprof.report.content.tables import largest_layers, leading_tables, tables
 from devprof.report.content.tabulation import table_section
 from devprof.report.content.verdict import share_used, verdict_of
 from devprof.report.document import Block, Chapter, Medium, Place, Section
-from devprof.report.document.prose import Advice, AdviceList, Drawing, Headline, Output, Paragraph, Verdict, plain
-from devprof.report.document.tables import Figures
+from devprof.report.document.prose import Advice, AdviceList, Drawing, Headline, Output, Paragraph, Verdict
+from devprof.report.document.tables import Figures, Importance
 
 _LAST_OUTPUT_LINES = 10
-_WIDEST_OUTPUT_LINE = 200
 _EXIT_ABNORMAL_END = 5
 
 
@@ -25,12 +25,12 @@ def _section(title: str, block: Block | None, place: Place = "body") -> list[Sec
     return [Section(title, block, place)] if block else []
 
 
-def _drawing(title: str, lines: Sequence[str], medium: Medium) -> list[Section]:
-    return [Section(title, Drawing(lines))] if lines and medium != "comment" else []
+def _drawing(title: str, lines: Sequence[str], medium: Medium, importance: Importance = "main") -> list[Section]:
+    return [Section(title, Drawing(lines), importance=importance)] if lines and medium != "comment" else []
 
 
-def _advice(title: str, items: Sequence[Advice], place: Place) -> list[Section]:
-    return [Section(title, AdviceList(items), place)] if items else []
+def _advice(title: str, items: Sequence[Advice], place: Place, importance: Importance) -> list[Section]:
+    return [Section(title, AdviceList(items), place, importance)] if items else []
 
 
 def _with_reason(verdict: Verdict, result: Result) -> Verdict:
@@ -45,7 +45,7 @@ def _with_reason(verdict: Verdict, result: Result) -> Verdict:
     return verdict._replace(sentence=sentence, begins_with_a_name=True)
 
 
-def _headline(result: Result, medium: Medium) -> Headline:
+def headline(result: Result, medium: Medium) -> Headline:
     verdict, notice = verdict_of(result), summary.emulation_notice(result)
     return Headline(
         subject=summary.title(result),
@@ -65,10 +65,10 @@ def _leak_chart(result: Result, medium: Medium) -> list[Section]:
 def _evidence(result: Result, medium: Medium) -> list[Section]:
     """Returns the sections that back up a verdict on something other than size."""
     title = "The arena over the layers"
-    sections = [table_section(table, medium) for table in leading_tables(result)]
+    sections = [table_section(table, medium) for table in leading_tables(result, medium)]
     if medium == "page":
         return [*sections[:1], *_section(title, arena.picture(result.shrink)), *sections[1:]]
-    return [*sections, *_drawing(title, arena.lines(result.shrink), medium)]
+    return [*sections, *_drawing(title, arena.lines(result.shrink), medium, "off")]
 
 
 def _owners(result: Result, medium: Medium) -> list[Section]:
@@ -87,23 +87,42 @@ def _timeline(result: Result, medium: Medium) -> list[Section]:
     watched = result.growth or (result.run and (result.run.stopped or result.run.attached))
     if not (watched or result.error or result.exit_code == _EXIT_ABNORMAL_END):
         return []
-    return _drawing(f"Memory over {time_span(timeline.length_in_seconds(result))}", timeline.lines(result), medium)
+    lines = timeline.lines(result, brief=medium == "screen")
+    return _drawing(f"Memory over {time_span(timeline.length_in_seconds(result))}", lines, medium)
 
 
-def _figures(result: Result) -> list[Section]:
+def _announcement(result: Result) -> list[Section]:
+    """Returns the line in which the program said how much it would allocate, as it printed it."""
+    if not (result.announced and result.announced.line) or result.leak or result.shrink:
+        return []
+    line = Paragraph(result.announced.line, label="The program announced")
+    return [Section("", line, "answer", "essential")]
+
+
+def _figures(result: Result, medium: Medium) -> list[Section]:
+    """Returns the headline sizes. A screen leaves out the total if the verdict's line has it."""
     figures = summary.figures(result)
-    return [Section("", Figures(figures), "answer")] if figures else []
+    if medium == "screen" and summary.budgeted_metric(result) is DEFAULT and not result.changes:
+        figures = [figure for figure in figures if figure.name != DEFAULT.label]
+    importance: Importance = "off" if result.leak or result.shrink else "essential"
+    return [Section("", Figures(figures), "answer", importance)] if figures else []
+
+
+def _layers(result: Result, medium: Medium) -> list[Section]:
+    """Returns the layers that matter. The other media have a table or a chart of them all."""
+    table = largest_layers(result) if medium == "screen" and not (result.leak or result.shrink) else None
+    return [table_section(table, medium)] if table else []
 
 
 def _appendix(result: Result, medium: Medium) -> list[Section]:
-    """Returns all the other tables. A screen has none that is a detail."""
-    shown = [table for table in tables(result) if not (table.detail and medium == "screen")]
-    return [table_section(table, medium, "detail" if table.detail else "appendix") for table in shown]
+    """Returns all the other tables."""
+    return [table_section(table, medium, "detail" if table.detail else "appendix") for table in tables(result)]
 
 
 def _rest(run: Run, result: Result, medium: Medium) -> list[Section]:
     """Returns what follows the answer. Where the appendix can collapse, it comes last."""
-    findings, appendix = _advice("Findings", other_findings(result), "body"), _appendix(result, medium)
+    findings = _advice("Findings", other_findings(result, brief=medium == "screen"), "body", "main")
+    appendix = _appendix(result, medium)
     if medium == "comment":
         return findings + appendix
     if medium != "page":
@@ -121,29 +140,28 @@ def _output(result: Result, medium: Medium) -> list[Section]:
     lines = printable(result.run.output).splitlines()
     if medium != "screen":
         return [Section("The program's output" if medium == "page" else "Output", Output(lines), "appendix")]
-    if result.buffers and result.exit_code != _EXIT_ABNORMAL_END:
+    broke_off = result.exit_code == _EXIT_ABNORMAL_END
+    if (result.buffers or result.leak or result.shrink) and not broke_off:
         return []
-    title = "The end of the output" if len(lines) > _LAST_OUTPUT_LINES else "Output"
-    return [Section(title, Output([plain(line, _WIDEST_OUTPUT_LINE) for line in lines[-_LAST_OUTPUT_LINES:]]))]
+    last = Output(lines[-_LAST_OUTPUT_LINES:])
+    return [Section("The end of the output", last, importance="urgent" if broke_off else "spare")]
 
 
 def result_chapter(run: Run, result: Result, medium: Medium) -> Chapter:
     """Returns all that the report says of one of the run's results."""
     sections = [
+        *_announcement(result),
         *_leak_chart(result, medium),
         *_evidence(result, medium),
+        *_figures(result, medium),
+        *_layers(result, medium),
         *_owners(result, medium),
         *system_sections(result.system, medium),
-        *_advice("What to do", what_to_do(result), "answer"),
+        *_advice("What to do", what_to_do(result, brief=medium == "screen"), "answer", "urgent"),
         *_timeline(result, medium),
-        *_figures(result),
         *_rest(run, result, medium),
         *_output(result, medium),
     ]
-    return Chapter(_headline(result, medium), sections, page_name=result.folder or summary.title(result))
-
-
-def has_more_when_verbose(result: Result) -> bool:
-    """Says whether the full text shows more of a result's memory than a screen does."""
-    has_figures = bool(summary.figures(result) or result.system)
-    return has_figures and any(table.detail or table.fold for table in tables(result))
+    if medium == "screen":
+        sections = [section for section in sections if section.importance != "off"]
+    return Chapter(headline(result, medium), sections, page_name=result.folder or summary.title(result))

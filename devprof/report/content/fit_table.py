@@ -11,6 +11,8 @@ from devprof.report.document.tables import BLANK, Cell, Table, words
 
 # With more targets than this, and than programs, the targets are the rows.
 _MOST_COLUMNS = 4
+# A terminal has room for so many beside the names. Further ones go on in another table.
+_MOST_COLUMNS_ON_SCREEN = 3
 _WORDS = {"does-not-fit": "NO", "unknown": "unsure"}
 # The table says these already.
 _IN_THE_TABLE = (Code.DOES_NOT_FIT, Code.OVER_BUDGET, Code.TIGHT, Code.BUDGET_UNCHECKED)
@@ -43,19 +45,33 @@ def _cell(result: Result) -> Cell:
     return Cell(f"{size(fit.needed_bytes)} {_word(result)}{margin}")
 
 
-def fit_table(results: Sequence[Result]) -> Table:
-    """Returns a table with a row for each program, and a column for each target."""
+def how_many_fit(results: Sequence[Result]) -> str:
+    """Returns the verdict on a table of estimates."""
+    verdicts = [result.fit.verdict for result in results if result.fit and not result.error]
+    fitting, too_large = sum(verdict == "fits" for verdict in verdicts), verdicts.count("does-not-fit")
+    others = {"will not fit": too_large, "cannot be told": len(results) - fitting - too_large}
+    clauses = [f"{count} {words}" for words, count in others.items() if count]
+    return ", ".join([f"{fitting} of {len(results)} should fit", *clauses])
+
+
+def fit_tables(results: Sequence[Result], *, in_parts: bool = False) -> list[Table]:
+    """Returns a table with a row for each program, and a column for each target. A wide one may be `in_parts`."""
     cells = {(result.program, result.target): _cell(result) for result in results}
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     title = f"Where {rows[0]} fits" if len(rows) == 1 else "What fits where"
     if len(columns) > max(_MOST_COLUMNS, len(rows)) or len(rows) == 1:
         rows, columns, cells = columns, rows, {(column, row): cell for (row, column), cell in cells.items()}
-    body = [(words(row), *(cells.get((row, column), BLANK) for column in columns)) for row in rows]
     used = set(map(_word, results))
     meanings = [meaning for word, meaning in _MEANINGS.items() if word in used]
     searched = {result.largest.name for result in results if result.largest}
     note = " ".join([_NOTE, *meanings, *(_LARGEST_NOTE.format(plain(name)) for name in searched)])
-    return Table(title, ("", *map(plain, columns)), body, note=note)
+    step = _MOST_COLUMNS_ON_SCREEN if in_parts else len(columns)
+    tables = []
+    for start in range(0, len(columns), step):
+        part = columns[start : start + step]
+        body = [(words(row), *(cells.get((row, column), BLANK) for column in part)) for row in rows]
+        tables.append(Table("" if start else title, ("", *map(plain, part)), body, importance="essential"))
+    return [*tables[:-1], tables[-1]._replace(note=note)]
 
 
 def shared_findings(results: Sequence[Result]) -> list[Advice]:
@@ -72,5 +88,7 @@ def shared_findings(results: Sequence[Result]) -> list[Advice]:
     advice = []
     for key, finding in first.items():
         where = "" if len(targets[key]) == everywhere else f" on {listing(targets[key])}"
-        advice.append(Advice(finding.severity, finding.message, f"{key[0]}{where}: {finding.code}"))
+        advice.append(
+            Advice(finding.severity, finding.message, f"{key[0]}{where}: {finding.code}", command=finding.command)
+        )
     return advice

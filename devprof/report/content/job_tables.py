@@ -27,7 +27,9 @@ def _from_rss_to_total(result: Result, job: JobMemory) -> Table:
     note = ""
     if bounds := job.total_bounds:
         note = f"The total is between {size(bounds.least_bytes)} and {size(bounds.most_bytes)}: {plain(bounds.reason)}."
-    table = tabulate("From RSS to the total", rows, _SHARE_COLUMNS, note=note, detail=not differs_from_rss(result))
+    table = tabulate(
+        "From RSS to the total", rows, _SHARE_COLUMNS, note=note, detail=not differs_from_rss(result), importance="off"
+    )
     return with_total(table, "total" if job.complete else "total, at least", rows, _SHARE_COLUMNS)
 
 
@@ -40,7 +42,7 @@ def _processes(result: Result) -> Table:
     }
     largest_first = sorted(result.processes, key=lambda process: process.peak_rss_bytes or 0, reverse=True)
     note = "Each is at its own peak, and they may share pages, so these do not add up to the job's peak."
-    return tabulate("Processes", largest_first, columns, note=note)
+    return tabulate("Processes", largest_first, columns, note=note, importance="spare")
 
 
 def _reclaim_note(fit: Fit) -> str:
@@ -78,7 +80,7 @@ def _trials(minimum: Minimum) -> Table:
         "outcome": lambda trial: words(_OUTCOMES[trial.outcome]),
     }
     largest_first = sorted(minimum.trials, key=lambda trial: trial.limit_bytes, reverse=True)
-    return tabulate("Runs under a memory limit", largest_first, columns)
+    return tabulate("Runs under a memory limit", largest_first, columns, importance="spare")
 
 
 def job_tables(result: Result) -> list[Table]:
@@ -91,7 +93,9 @@ def job_tables(result: Result) -> list[Table]:
     if result.fit:
         is_on_ram = result.fit.limit_kind in ("board", "budget")
         is_short = is_on_ram and (result.fit.verdict == "does-not-fit" or result.fit.tight)
-        found += [table._replace(detail=not is_short) for table in (_needs(result.fit), _gives(result.fit))]
+        found += [
+            table._replace(detail=not is_short, importance="off") for table in (_needs(result.fit), _gives(result.fit))
+        ]
         found.append(_limits(result.fit))
     if result.minimum:
         found.append(_trials(result.minimum))

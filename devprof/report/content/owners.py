@@ -196,9 +196,11 @@ def owners_table(ranking: Ranking) -> Table:
     table = tabulate(OWNERS_TITLE, ranking.owners, columns, note=note)
     if not ranking.folded:
         return table
-    rest = ranking.as_one(ranking.folded)
-    row = tuple(columns[heading](rest) for heading in table.headings)
-    return table._replace(fold=Fold(len(ranking.shown), len(ranking.owners), row))
+
+    def sum_from(first: int) -> tuple[Cell, ...]:
+        return tuple(columns[heading](ranking.as_one(ranking.owners[first:])) for heading in table.headings)
+
+    return table._replace(fold=Fold(len(ranking.shown), len(ranking.owners), sum_from))
 
 
 def owners_chart(ranking: Ranking) -> OwnerChart:

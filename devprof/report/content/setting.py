@@ -63,6 +63,8 @@ def _all_rows(result: Result) -> _Rows:
         rows["an inference"] = engine.seconds and duration(engine.seconds)
     if result.run:
         rows["arguments"] = " ".join(result.run.arguments)
+    if result.rss:
+        rows["peak RSS is from"] = result.rss.source
     if result.build:
         rows |= _build_rows(result.build)
     if result.board:

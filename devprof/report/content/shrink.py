@@ -56,7 +56,7 @@ def _before_and_after(shrink: Shrink) -> Table:
     rows: list[tuple[Cell, ...]] = [
         (cell(old), cell(new), _change(old, new), Cell(name)) for name, cell, old, new in figures if new is not None
     ]
-    return Table("As measured", ("before", "after", "change", "what"), rows)
+    return Table("As measured", ("before", "after", "change", "what"), rows, importance="off")
 
 
 def _what_a_step_did(step: ShrinkStep) -> Cell:
@@ -69,7 +69,8 @@ def _steps(shrink: Shrink) -> Table:
         "step": lambda step: words(step.name),
         "what": _what_a_step_did,
     }
-    return with_total(tabulate("Steps", shrink.steps, columns), "all", shrink.steps, columns)
+    table = tabulate("Steps", shrink.steps, columns, importance="spare" if shrink.tried else "main")
+    return with_total(table, "all", shrink.steps, columns)
 
 
 def _check_result(check: ShrinkCheck) -> Cell:
@@ -117,7 +118,7 @@ def shrink_tables(shrink: Shrink | None) -> list[Table]:
     """Returns the tables that back up a shrunk copy's verdict."""
     if shrink is None:
         return []
-    left = Table("Left as it was", ("why",), [(Cell(plain(sentence)),) for sentence in shrink.left])
+    left = Table("Left as it was", ("why",), [(Cell(plain(sentence)),) for sentence in shrink.left], importance="spare")
     worded = [table._replace(has_prose=True) for table in (_steps(shrink), _checks(shrink), left)]
     return [_before_and_after(shrink), _settings_tried(shrink), *worded]
 

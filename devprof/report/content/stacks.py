@@ -54,12 +54,12 @@ def call_path(stack: Stack) -> list[Frame]:
 def _why_there_are_none(run: Run) -> NoStacks:
     if any(result.run and result.run.attached for result in run.results):
         message = "This run has no call stacks, since devprof only attached to the process."
-        return NoStacks(message, "Start the program with `devprof flash-and-measure --duration SECONDS`.")
+        return NoStacks(message, "Have flash-and-measure start the program, with --duration.")
     if measured := next((result for result in run.results if result.heap), None):
         message = f"This run has no call stacks: the heap of {title(measured)} was measured without them."
         return NoStacks(message, "Measure it again with this version's `devprof flash-and-measure`.")
     message = "This run has no call stacks, since no heap was measured in it."
-    return NoStacks(message, "`devprof report RUN` shows what it has; `devprof flash-and-measure` records stacks.")
+    return NoStacks(message, "The text format shows what it has, and flash-and-measure records stacks.")
 
 
 def heap_stacks(run: Run) -> list[tuple[Result, list[Stack]]]:

@@ -97,7 +97,7 @@ def _predictions(estimate: Estimate) -> list[Figure]:
 
 
 def _announced(announced: Announced, *, by_engine: bool) -> Figure:
-    witness = "buffers, by the engine's log" if by_engine else f"by the {announced.origin}, before init()"
+    witness = "buffers, by the engine's log" if by_engine else f"printed by the {announced.origin}"
     return Figure("announced", announced.bytes, witness)
 
 
@@ -133,8 +133,6 @@ def _resident(result: Result) -> Figure:
     witness = "peak RSS, by the kernel"
     if has_several_processes(result):
         witness = f"peak RSS of {plural(len(result.processes), 'process')} together, by the kernel"
-    elif result.rss:
-        witness += f" ({plain(result.rss.source)})"
     if swap := SWAP.read(result):
         witness += f"; {size(swap)} of it in swap"
     if PEAK_RSS.is_lower_bound(result):

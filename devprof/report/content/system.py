@@ -100,10 +100,12 @@ def _rows_table(system: SystemMemory) -> Table:
     table = tabulate("Who has the board's memory", rows, columns, note=_note(system))
     table = table._replace(total=_sum_row(table, columns, "all of the board's RAM", rows))
     shown = rows_worth_showing([row.bytes for row in others], _MOST_UNFOLDED)
-    if small := others[shown:]:
-        stand_in = _sum_row(table, columns, f"{len(small):,} smaller ones", small)
-        return table._replace(fold=Fold(len(leading) + shown, len(leading) + len(others), stand_in))
-    return table
+    end = len(leading) + len(others)
+
+    def sum_from(first: int) -> tuple[Cell, ...]:
+        return _sum_row(table, columns, f"{end - first:,} smaller ones", rows[first:end])
+
+    return table._replace(fold=Fold(len(leading) + shown, end, sum_from)) if others[shown:] else table
 
 
 def _processes_table(system: SystemMemory) -> Table:

@@ -28,8 +28,10 @@ from devprof.report.content.setting import setting_table
 from devprof.report.content.shrink import arena_table, shrink_tables
 from devprof.report.content.system import system_details
 from devprof.report.content.tabulation import Columns, tabulate, with_fold
+from devprof.report.document import Medium
 from devprof.report.document.tables import BLANK, Cell, Table, amount, count, roughly, seconds, words
 
+_MOST_LAYERS = 4
 _SCOPES = {"total": "job", "outside-rss": "outside RSS", "system": "board"}
 
 
@@ -78,6 +80,25 @@ def _layers(result: Result) -> Table:
     return tabulate("Layers", result.layers, columns, note=note, detail=True)
 
 
+def _bytes_needed(layer: Layer) -> int:
+    return (layer.live_bytes or layer.output_bytes or 0) + int(_temporary(layer).value or 0)
+
+
+def largest_layers(result: Result) -> Table | None:
+    """Returns the few layers during which the most memory is needed, or None if no layer's size is known."""
+    largest = sorted(filter(_bytes_needed, result.layers), key=_bytes_needed, reverse=True)[:_MOST_LAYERS]
+    columns: Columns[Layer] = {
+        "in use": lambda layer: amount(_bytes_needed(layer)),
+        "output": lambda layer: amount(layer.output_bytes),
+        "temporary": lambda layer: _temporary(layer) if _temporary(layer).value else BLANK,
+        "layer": lambda layer: words(layer.name),
+        "shape": lambda layer: words("x".join(map(str, layer.shape or ()))),
+        "type": lambda layer: words(layer.type),
+    }
+    title = f"Layers with the most memory in use, of {len(result.layers):,}"
+    return tabulate(title, largest, columns) if largest else None
+
+
 def _savings(result: Result) -> Table:
     columns: Columns[Saving] = {
         "up to": lambda saving: amount(saving.bytes),
@@ -111,7 +132,8 @@ def _estimate_tables(result: Result) -> list[Table]:
     found = [tabulate("Unresolved", estimate.unresolved, columns)]
     ran = result.run is not None
     if estimate.activations:
-        found.append(_shares("Activations", _activation_stages(estimate.activations), detail=ran))
+        stages = _shares("Activations", _activation_stages(estimate.activations), detail=ran)
+        found.append(stages._replace(importance="off"))
     if estimate.rss_bytes:
         found.append(
             _shares("Predicted peak RSS", sorted(estimate.rss_parts, key=lambda part: -part.bytes), detail=True)
@@ -144,7 +166,7 @@ def _leak_tables(result: Result) -> list[Table]:
     ]
 
 
-def _comparison_tables(result: Result) -> list[Table]:
+def _comparison_tables(result: Result, medium: Medium) -> list[Table]:
     if result.comparison is None:
         return []
     columns: Columns[Difference] = {
@@ -153,7 +175,10 @@ def _comparison_tables(result: Result) -> list[Table]:
         "verdict": lambda layer: words(layer.verdict),
         "detail": lambda layer: words(layer.detail),
     }
-    return [tabulate("Layers", result.comparison.layers, columns)]
+    layers = result.comparison.layers
+    table = tabulate("Layers", layers, columns)
+    differing = [layer for layer in layers if layer.verdict != "same"]
+    return [tabulate("Layers that differ", differing, columns) if medium == "screen" else table]
 
 
 def _change_verdict(change: Change) -> Cell:
@@ -188,7 +213,7 @@ def _growing_sites(result: Result) -> Table:
         "source": lambda growing: words(growing.site.source or growing.site.module),
     }
     sites = result.growth.sites if result.growth else ()
-    return tabulate("Sites that keep growing", sites, columns, detail=len(sites) == 1)
+    return tabulate("Sites that keep growing", sites, columns, detail=len(sites) == 1, importance="off")
 
 
 def _input_peak(item: InputResult) -> Cell:
@@ -215,12 +240,19 @@ def _changes_lead(result: Result) -> bool:
     return summary.has_error(result, Code.GROWTH) or largest_owners(result) is None
 
 
-def leading_tables(result: Result) -> list[Table]:
+def leading_tables(result: Result, medium: Medium) -> list[Table]:
     """Returns the tables that back up a verdict on something other than size. They come before the owners."""
-    found = [*_leak_tables(result), *_comparison_tables(result), *shrink_tables(result.shrink)]
+    found = [*_leak_tables(result), *_comparison_tables(result, medium), *shrink_tables(result.shrink)]
     if _changes_lead(result):
         found.append(_changes(result))
     return [table for table in found if table.rows]
+
+
+def _told_by_owners(tables: Sequence[Table], result: Result) -> list[Table]:
+    """Keeps tables off the screen if the largest owners give their figures, or the verdict is on something else."""
+    if largest_owners(result) or result.leak or result.shrink:
+        return [table._replace(importance="off") for table in tables]
+    return list(tables)
 
 
 def tables(result: Result) -> list[Table]:
@@ -229,22 +261,23 @@ def tables(result: Result) -> list[Table]:
         _savings(result),
         arena_table(result.shrink),
         *job_tables(result),
-        *buffer_tables(result),
+        *_told_by_owners(buffer_tables(result), result),
         *_estimate_tables(result),
-        *application_tables(result),
-        *ledger_tables(result),
+        *_told_by_owners([*application_tables(result), *ledger_tables(result)], result),
     ]
     if result.leak or result.shrink or summary.never_ran(result):
         memory = [table._replace(detail=True) for table in memory]
+    # Owners are ranked by what is resident, and a budget on the heap is about what was requested.
+    sites = heap_tables(result) if result.budget_on == "heap" else _told_by_owners(heap_tables(result), result)
     found = [
         _growing_sites(result),
         _inputs(result),
         *memory,
-        *heap_tables(result),
+        *sites,
         *system_details(result.system),
         _layers(result),
         setting_table(result),
     ]
     if not _changes_lead(result):
-        found.insert(0, _changes(result))
+        found.insert(0, _changes(result)._replace(importance="spare"))
     return [table for table in found if table.rows]

@@ -4,23 +4,28 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from devprof.report.document import Medium, Place, Section
-from devprof.report.document.prose import plain
-from devprof.report.document.tables import BLANK, UNKNOWN, Cell, Fold, Table, amount, count
+from devprof.report.document.tables import BLANK, UNKNOWN, Cell, Fold, Importance, Table, amount, count
 
 T = TypeVar("T")
 
 _FEWEST_UNFOLDED = 3
 _MOST_UNFOLDED = 10
 _SMALL_SHARE = 0.01
-_MOST_ROWS_ON_SCREEN = 60
 _MOST_ROWS_IN_COMMENT = 100
-_WIDEST_CELL_ON_SCREEN = 56
 
 # Each column's heading, and how an item gives its cell.
 Columns = dict[str, Callable[[T], Cell]]
 
 
-def tabulate(title: str, items: Sequence[T], columns: Columns[T], *, note: str = "", detail: bool = False) -> Table:
+def tabulate(
+    title: str,
+    items: Sequence[T],
+    columns: Columns[T],
+    *,
+    note: str = "",
+    detail: bool = False,
+    importance: Importance = "main",
+) -> Table:
     """Returns a table with a row for each item. Columns that are empty throughout are left out."""
     filled = {}
     for heading, cell_of in columns.items():
@@ -28,7 +33,7 @@ def tabulate(title: str, items: Sequence[T], columns: Columns[T], *, note: str =
         if any(cell not in (BLANK, UNKNOWN) for cell in column):
             filled[heading] = column
     rows = list(zip(*filled.values(), strict=True))
-    return Table(title, tuple(filled), rows, note=note, detail=detail)
+    return Table(title, tuple(filled), rows, note=note, detail=detail, importance=importance)
 
 
 def _sum(column: list[Cell]) -> Cell:
@@ -72,32 +77,24 @@ def with_fold(table: Table, sizes: Sequence[int], label: str | None = None) -> T
     start, end = rows_worth_showing(sizes), len(sizes)
     if start == end or not table.rows:
         return table
-    cells = [list(column) for column in zip(*table.rows[start:end], strict=True)]
-    return table._replace(fold=Fold(start, end, _summed(table, label or f"{end - start:,} smaller ones", cells)))
+
+    def sum_from(first: int) -> tuple[Cell, ...]:
+        cells = [list(column) for column in zip(*table.rows[first:end], strict=True)]
+        return _summed(table, label or f"{end - first:,} smaller ones", cells)
+
+    return table._replace(fold=Fold(start, end, sum_from))
 
 
 def _folded(table: Table) -> Table:
     return table._replace(rows=table.folded_rows, fold=None)
 
 
-def _cut(table: Table, most: int, omission: str) -> Table:
-    """Returns the table's first `most` rows. The number of any others goes in the braces of `omission`."""
-    if len(table.rows) <= most:
-        return table
-    return table._replace(rows=table.rows[:most], omission=omission.format(f"{len(table.rows) - most:,}"))
-
-
-def _narrowed(row: tuple[Cell, ...]) -> tuple[Cell, ...]:
-    """Shortens all cells but the last, since one long name would push the later columns off the screen."""
-    return (*(cell._replace(text=plain(cell.text, _WIDEST_CELL_ON_SCREEN)) for cell in row[:-1]), row[-1])
-
-
 def table_section(table: Table, medium: Medium, place: Place = "body") -> Section:
-    """Returns a section with as much of the table as the medium has room for."""
-    section = Section(table.title, table, place)
-    if medium == "screen":
-        table = _cut(_folded(table), _MOST_ROWS_ON_SCREEN, "... and {} more; --verbose shows them")
-        table = table._replace(rows=list(map(_narrowed, table.rows)))
-    elif medium == "comment":
-        table = _cut(table if section.is_collapsible else _folded(table), _MOST_ROWS_IN_COMMENT, "And {} more rows.")
+    """Returns the table's section. In a comment, the table has only as many rows as there is room for."""
+    section = Section(table.title, table, place, "off" if table.detail else table.importance)
+    if medium != "comment":
+        return section
+    table = table if section.is_collapsible else _folded(table)
+    if (more := len(table.rows) - _MOST_ROWS_IN_COMMENT) > 0:
+        table = table._replace(rows=table.rows[:_MOST_ROWS_IN_COMMENT], omission=f"And {more:,} more rows.")
     return section._replace(block=table)

@@ -18,6 +18,7 @@ SPARKLINE_COLUMNS = 48
 
 # Marks within this percentage of the width share a pin, so that no two pins overlap on a phone.
 _PIN_WIDTH = 7
+_AT_MOST = "total at most"
 _FEW_READINGS = 10
 _ROOM_ABOVE_THE_PEAK = 1.15
 _TIME_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"), (0.001, "ms"))
@@ -65,7 +66,7 @@ def _all_series(points: Sequence[TimelinePoint]) -> list[_Series]:
     ]
     if any(point.total_bytes and is_notable(point.total_doubt_bytes, point.total_bytes) for point in points):
         most = [point.total_bytes and point.total_bytes + point.total_doubt_bytes for point in points]
-        found.append(_Series("total-at-most", "total at most", most))
+        found.append(_Series("total-at-most", _AT_MOST, most))
     return found
 
 
@@ -200,8 +201,9 @@ def sparklines(result: Result, columns: int) -> list[Sparkline]:
     return list(drawn.values())
 
 
-def lines(result: Result) -> list[str]:
-    """Returns the sparklines as a terminal shows them, each with its name and its peak."""
-    drawn = sparklines(result, SPARKLINE_COLUMNS)
+def lines(result: Result, *, brief: bool = False) -> list[str]:
+    """Returns the sparklines as a terminal shows them. Unless they are `brief`, each is followed by its peak."""
+    drawn = [line for line in sparklines(result, SPARKLINE_COLUMNS) if not (brief and line.name == _AT_MOST)]
     width = max((len(line.name) for line in drawn), default=0)
-    return [f"{line.name:<{width}}  {line.bars}  up to {size(line.peak_bytes)}" for line in drawn]
+    peaks = ["" if brief else f"  up to {size(line.peak_bytes)}" for line in drawn]
+    return [f"{line.name:<{width}}  {line.bars}{peak}" for line, peak in zip(drawn, peaks, strict=True)]

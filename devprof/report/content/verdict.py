@@ -216,10 +216,20 @@ def _failed_check_verdict(result: Result, code: str) -> Verdict:
     return Verdict(word, "bad", "; ".join(clauses), begins_with_a_name=bool(causes.places_that_grew(result)))
 
 
-def _no_growth_verdict(result: Result) -> Verdict:
+def _within_allowance_verdict(result: Result) -> Verdict:
+    """Returns the verdict of a comparison that passed. It is "NO GROWTH" only if no total and no place has grown."""
+    totals = [change for change in result.changes if change.scope == "total" and change.gain > 0]
+    totals.sort(key=lambda change: (change.metric != DEFAULT.key, -change.gain))
+    rises = [causes.went_from_to(change) for change in totals[:1]]
+    clauses = [*causes.places_that_grew(result), *rises]
+    word = "WITHIN ALLOWANCE" if clauses else "NO GROWTH"
     if result.has(Code.PARTLY_COMPARED):
-        return Verdict("NO GROWTH", "unsure", "within the allowance, but not all could be compared")
-    return Verdict("NO GROWTH", "good", "; ".join(["within the allowance", *causes.places_that_grew(result)]))
+        return Verdict(
+            word, "unsure", "; ".join([*clauses, "not all could be compared"]), begins_with_a_name=bool(clauses)
+        )
+    return Verdict(
+        word, "good", "; ".join(clauses) or "no total is larger than before", begins_with_a_name=bool(clauses)
+    )
 
 
 def _passed_verdict(result: Result) -> Verdict:
@@ -237,7 +247,7 @@ def _passed_verdict(result: Result) -> Verdict:
     if was_not_compared(result) and result.board is None:  # `targets check` has a baseline of another kind
         return Verdict("NOT COMPARED", "unsure", "")
     if result.changes:
-        return _no_growth_verdict(result)
+        return _within_allowance_verdict(result)
     if watch_in_doubt(result):
         return Verdict("INCONCLUSIVE", "unsure", _fit_sentence(result))
     return Verdict("OK", "good", _fit_sentence(result))

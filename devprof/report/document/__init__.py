@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 from devprof.report.document.charts import Chart
 from devprof.report.document.glossary import Definition
-from devprof.report.document.prose import AdviceList, Drawing, Headline, Output, Paragraph
-from devprof.report.document.tables import Figures, Table
+from devprof.report.document.prose import AdviceList, Commands, Drawing, Headline, Output, Paragraph
+from devprof.report.document.tables import Figures, Importance, Table
 
 # What a document is built for, which decides how much it holds.
 #   screen:  the short report that a command prints
@@ -22,7 +22,7 @@ Medium = Literal["screen", "text", "comment", "page"]
 # an `appendix` does, and a `detail` also starts collapsed.
 Place = Literal["answer", "body", "appendix", "detail"]
 
-Block = Paragraph | Table | Figures | AdviceList | Drawing | Output | Chart
+Block = Paragraph | Table | Figures | AdviceList | Drawing | Output | Commands | Chart
 
 
 class Section(NamedTuple):
@@ -31,6 +31,7 @@ class Section(NamedTuple):
     title: str
     block: Block
     place: Place = "body"
+    importance: Importance = "main"
 
     @property
     def is_collapsible(self) -> bool:
@@ -53,7 +54,8 @@ class Chapter(NamedTuple):
 class Document(NamedTuple):
     """A whole report, whose parts are shown in the order of these fields.
 
-    `title` is for a window or a tab. Each of the `definitions` is given where a chapter first uses its term.
+    `title` is for a window or a tab. Each of the `definitions` is given where a chapter first uses its term. One
+    that `is_for_screen` is shortened to the terminal's width and height.
     """
 
     title: str = ""
@@ -64,3 +66,4 @@ class Document(NamedTuple):
     closing: Sequence[Section] = ()
     footer: Sequence[str] = ()
     definitions: Sequence[Definition] = ()
+    is_for_screen: bool = False

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from devprof.base.text import one_line
+from devprof.base.text import listing, one_line
 
 Tone = Literal["good", "bad", "unsure"]
 
@@ -64,23 +64,42 @@ class Headline(Struct, frozen=True):
     share_used: float | None = None
     tag: str = ""
 
+    @property
+    def about(self) -> str:
+        """All that follows the verdict's word on its line."""
+        return ": ".join(filter(None, (plain(self.subject), plain(self.verdict.sentence))))
+
 
 class Advice(Struct, frozen=True):
     """One thing to do or to know. It has a `heading` of its own, or else the `code` of the finding that it is.
 
-    Any lines of `text` after the first are quoted as they are.
+    Any lines of `text` after the first are quoted as they are. A `command` can be pasted into a shell.
     """
 
     severity: Literal["error", "warning", "saving", "info"]
     text: str
     heading: str = ""
     code: str = ""
+    command: str | None = None
 
 
 class AdviceList(Struct, frozen=True):
-    """A list of advice or of findings."""
+    """A list of advice or of findings, the gravest first. `omission` names those that were cut from it."""
 
     items: Sequence[Advice]
+    omission: str = ""
+
+    @property
+    def length(self) -> int:
+        return len(self.items)
+
+    def at_most(self, count: int) -> "AdviceList":
+        """Returns the list with its first `count` items, and with all errors."""
+        later = self.items[count:]
+        kept = [*self.items[:count], *(item for item in later if item.severity == "error")]
+        names = [plain(item.code or item.heading, 60) for item in later if item.severity != "error"]
+        omission = f"Not shown: {listing(list(dict.fromkeys(names)), 5)}" if names else ""
+        return AdviceList(kept, omission)
 
     @property
     def wording(self) -> str:
@@ -101,6 +120,24 @@ class Output(Struct, frozen=True):
     """Lines that a program printed. Their words are not the report's, so no term in them is explained."""
 
     lines: Sequence[str]
+
+    @property
+    def length(self) -> int:
+        return len(self.lines)
+
+    def at_most(self, count: int) -> "Output":
+        """Returns the last `count` lines."""
+        return Output(self.lines[-count:])
+
+    @property
+    def wording(self) -> str:
+        return ""
+
+
+class Commands(Struct, frozen=True):
+    """Commands that can be pasted into a shell. Only a terminal shows them."""
+
+    commands: Sequence[str]
 
     @property
     def wording(self) -> str:

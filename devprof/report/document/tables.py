@@ -1,10 +1,18 @@
 """The tables of a document and their cells, and its headline figures."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
 from devprof.base.units import duration, size
 from devprof.report.document.prose import plain
+
+# How much a reader needs a part of a report, which decides what stays on one screen.
+#   essential: it is never shortened
+#   urgent:    it is shortened last
+#   main:      it is part of the answer
+#   spare:     it is shown while there is room
+#   off:       only the full report has it
+Importance = Literal["essential", "urgent", "main", "spare", "off"]
 
 
 class Cell(NamedTuple):
@@ -59,15 +67,20 @@ def roughly(value: float | None) -> Cell:
 
 
 class Fold(NamedTuple):
-    """The small rows of a table, from `start` to before `end`, and the one `row` that stands for them."""
+    """The small rows of a table, from `start` to before `end`. `sum_from` adds them up, from any start."""
 
     start: int
     end: int
-    row: tuple[Cell, ...]
+    sum_from: Callable[[int], tuple[Cell, ...]]
+
+    @property
+    def row(self) -> tuple[Cell, ...]:
+        """The one row that stands for them."""
+        return self.sum_from(self.start)
 
 
 class Table(NamedTuple):
-    """Rows of cells under their headings. `title` and `detail` are for the section that will hold it.
+    """Rows of cells under their headings. `title`, `detail` and `importance` are for the section that will hold it.
 
     A format that cannot unfold rows ignores `fold`. With `has_prose`, the last column holds sentences, which a
     terminal wraps. `omission` tells of rows that were cut from the end.
@@ -82,6 +95,7 @@ class Table(NamedTuple):
     fold: Fold | None = None
     has_prose: bool = False
     omission: str = ""
+    importance: Importance = "main"
 
     def is_numeric(self, column: int) -> bool:
         return any(row[column].value is not None for row in self.rows)
@@ -92,6 +106,19 @@ class Table(NamedTuple):
         if self.fold is None:
             return self.rows
         return [*self.rows[: self.fold.start], self.fold.row, *self.rows[self.fold.end :]]
+
+    @property
+    def length(self) -> int:
+        """The number of rows that can still be folded or cut."""
+        return self.fold.start if self.fold else len(self.rows)
+
+    def at_most(self, rows: int) -> "Table":
+        """Returns the table with the others of those rows in its fold, so that it still adds up, or else cut off."""
+        if self.fold:
+            return self._replace(fold=self.fold._replace(start=min(rows, self.fold.start)))
+        if len(self.rows) <= rows + 1:
+            return self
+        return self._replace(rows=self.rows[:rows], omission=f"... and {len(self.rows) - rows:,} more")
 
     @property
     def wording(self) -> str:

@@ -55,6 +55,8 @@ def _advice(advice: AdviceList) -> str:
     for item in advice.items:
         heading = item.heading or f"{item.severity}, {item.code}"
         lines.append(f"- **{_escape(heading)}:** {_escape(item.text)}")
+        if item.command:
+            lines[-1] += f" <code>{_escape_in_html(item.command)}</code>"
     return "\n".join(lines)
 
 

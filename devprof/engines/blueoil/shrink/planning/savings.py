@@ -92,7 +92,7 @@ def what_is_left(plan: ShrinkPlan, target: TargetPlan) -> tuple[str, ...]:
 
 
 def _saving(step: StepName, name: str, saved: int, site: str | None) -> Saving:
-    advice = f"`devprof shrink PROJECT --out DIR` makes this change and proves it: {_WHAT_IT_DOES[step]}."
+    advice = f"devprof shrink makes this change and proves it: {_WHAT_IT_DOES[step]}."
     return Saving(kind=_KINDS[step], name=name, bytes=saved, site=site, advice=advice, step=step)
 
 
