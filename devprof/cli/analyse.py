@@ -20,8 +20,8 @@ from devprof.options import commands
 def estimate(
     projects: tuple[str, ...], example: bool, targets: tuple[str, ...], as_json: bool, verbose: bool, **given: Any
 ) -> int:
-    """List the buffers of PROJECT or MODEL and predict its peak RSS, with no compiler, engine or board. For several,
-    or for several targets, one table says what fits where.
+    """Predict the memory that PROJECT or MODEL will take, with no compiler, engine or board. With several of them, or
+    with several targets, one table says what fits where.
 
     \b
     Examples:

@@ -73,8 +73,8 @@ def diff(
 def history(
     runs: tuple[str, ...], max_growth: str | None, format: str | None, output: str | None, as_json: bool, verbose: bool
 ) -> int:
-    """Show the trend of each job's figures, and name the run in which each step came and the buffer or site behind it.
-    A RUN is a run's folder, or a folder of them.
+    """Show how each job's memory changed over many runs. For each step up or down, name the run in which it came and
+    the buffer or function behind it. A RUN is a run's folder, or a folder of them.
 
     \b
     Examples:
@@ -92,8 +92,8 @@ def history(
 @options.declared_in(commands.Accept)
 @options.as_json
 def accept(run: str, jobs: tuple[str, ...], as_json: bool) -> int:
-    """Accept the figures of RUN, or of the latest in a folder of runs. A farm that has that folder as its baseline,
-    and history, count growth from there on.
+    """Make RUN the baseline, or the latest run if RUN is a folder of runs. From then on, history and any farm that
+    compares with that folder count growth from this run.
 
     \b
     Example:

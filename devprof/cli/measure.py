@@ -20,8 +20,8 @@ from devprof.options import commands
 def flash_and_measure(
     targets: tuple[str, ...], out: str | None, resume: str | None, as_json: bool, verbose: bool, **given: Any
 ) -> int:
-    """Build a project or take a model or a program, run it on each target, and reconcile what was announced,
-    estimated, allocated and resident.
+    """Run a project, a model or a program on each target, and say whether it fits and where its memory goes. A
+    project is cross-built first, and the figure that it announces is checked against the estimate and the kernel.
 
     \b
     Examples:
@@ -48,8 +48,8 @@ def flash_and_measure(
 @options.as_json
 @options.verbose
 def attach(process: str, target: str | None, as_json: bool, verbose: bool, **given: Any) -> int:
-    """Watch a running process and its children, without stopping or changing them: timeline, ledger, growth and
-    verdict. Its heap and stacks cannot be seen; for those, start it with flash-and-measure --duration.
+    """Watch a running process and its children, without stopping or changing them, and say what they take and whether
+    that grows. To see its heap and call stacks too, start it with flash-and-measure --duration instead.
 
     \b
     Example:
@@ -70,8 +70,8 @@ def attach(process: str, target: str | None, as_json: bool, verbose: bool, **giv
 @options.as_json
 @options.verbose
 def meminfo(target: str | None, as_json: bool, verbose: bool, **given: Any) -> int:
-    """Give every byte of the board's RAM one label: services and processes, files in RAM, the kernel, drivers, cache
-    and free. It needs only a shell there, and changes nothing.
+    """Show how the board's RAM is divided among processes, files in RAM, the kernel, drivers, cache and free memory.
+    It needs only a shell on the board, and changes nothing there.
 
     \b
     Examples:
@@ -184,7 +184,7 @@ def build(project: str | None, example: bool, targets: tuple[str, ...], as_json:
 @click.argument("rest", type=options.PATH, nargs=-1, metavar="[-- ARGS]")
 @options.targets
 @options.single(
-    "--out", type=options.PATH, required=True, metavar="DIR", help="For the copy or the settings, and the report."
+    "--out", type=options.PATH, required=True, metavar="DIR", help="The folder for the copy or the settings."
 )
 @options.of_measurement("shrink")
 @options.declared_in(commands.Shrink)
@@ -201,10 +201,10 @@ def shrink(
     verbose: bool,
     **given: Any,
 ) -> int:
-    """Write a copy of PROJECT that gives the same output, bit for bit, in less memory. It is handed over only if
-    its program passes five checks on every target, and its libraries a sixth. Other architectures keep the original
-    code. For MODEL, find the engine's settings that take the least memory on each target and give the same output.
-    For PROGRAM, find the environment variables that do: malloc's settings, and the thread counts of OpenMP and BLAS.
+    """For PROJECT, write a copy that gives the same output, bit for bit, in less memory. The copy is checked on every
+    target, and keeps the original code for other architectures. For MODEL, find the engine's settings that take the
+    least memory and give the same output. For PROGRAM, find the environment variables that save memory: malloc's
+    settings, and the thread counts of OpenMP and BLAS.
 
     \b
     Examples:

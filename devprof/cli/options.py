@@ -137,10 +137,13 @@ targets = click.option(
     "targets",
     multiple=True,
     shell_complete=target_names,
-    help="A name, a TOML file or a URL; may be repeated.  [default: this machine]",
+    help="The targets, each a name, a TOML file or a URL; may be repeated.  [default: this machine]",
 )
 target = single(
-    "-t", "--target", shell_complete=target_names, help="A name, a TOML file or a URL.  [default: this machine]"
+    "-t",
+    "--target",
+    shell_complete=target_names,
+    help="One target: a name, a TOML file or a URL.  [default: this machine]",
 )
 program = click.argument("words", nargs=-1, type=PATH, metavar="[PROJECT | MODEL | PROGRAM] [-- ARGS]")
 

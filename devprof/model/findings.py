@@ -35,7 +35,7 @@ class Code(enum.StrEnum):
     BOARD_REBOOTED = (
         "board-rebooted",
         "error",
-        "The board restarted. Between the runs of a leak test, that only informs.",
+        "The board restarted. Between the runs of a leak test, it is only info.",
         "info",
     )
     INTERRUPTED = "interrupted", "error", "Ctrl-C ended the run. The figures are those up to then."
@@ -48,14 +48,18 @@ class Code(enum.StrEnum):
     BACKGROUND_FAILED = (
         "background-failed",
         "error",
-        "A daemon of the job exited with a status that means failure, or was killed from outside. For an orphan that "
-        "may have been only a helper, it is a warning.",
+        "A daemon of the job exited with a status that means failure, or was killed from outside. It is only a "
+        "warning if the process had lost its parent, and may have been a mere helper.",
         "warning",
     )
     ALLOCATION_REFUSED = "allocation-refused", "warning", "An allocation failed, so the job took less than it wanted."
-    ALLOCATION_PROBE = "allocation-probe", "info", "A request for more than any board has failed. The figures stand."
+    ALLOCATION_PROBE = (
+        "allocation-probe",
+        "info",
+        "A request failed that was too large for any board. The figures are still valid.",
+    )
     OUT_OF_CMA = "out-of-cma", "warning", "The memory that the job ran out of is CMA."
-    DRIVER_REFUSED = "driver-refused", "info", "The job failed for memory that a driver refused it, and not in CMA."
+    DRIVER_REFUSED = "driver-refused", "info", "The job failed because a driver refused it memory other than CMA."
     CMA_EXHAUSTED = (
         "cma-exhausted",
         "warning",
@@ -65,13 +69,13 @@ class Code(enum.StrEnum):
     MEASURED_ALONE = (
         "measured-alone",
         "warning",
-        "The program failed with the hooks, and not in a second run without them. The failure stands.",
+        "The program failed with the hooks, but not in a second run without them. The job still fails.",
     )
     FAILS_ALONE = "fails-alone", "info", "The program also failed in a second run, without the hooks."
     FAILED_EARLIER = (
         "failed-earlier",
         "info",
-        "The job had failed before a retry or `--resume` ran it again. The failure stands.",
+        "The job had failed before a retry or `--resume` ran it again. It still counts as failed.",
     )
     NOT_RUN_ALONE = (
         "not-run-alone",
@@ -84,8 +88,9 @@ class Code(enum.StrEnum):
     OUTPUT_NOT_CHECKED = (
         "output-not-checked",
         "info",
-        "No expected output was given. It is an error if one was and the program printed no verdict, or if a failed "
-        "comparison may have been cut out. With `--inputs`, a program of your own gets a warning instead.",
+        "No expected output was given. It is an error if one was given and the program printed no verdict, or if a "
+        "failed comparison may be in the part of the output that was cut. With `--inputs`, a program of your own "
+        "gets a warning instead of the error.",
         "warning",
         "error",
     )
@@ -104,8 +109,8 @@ class Code(enum.StrEnum):
     BUDGET_UNCHECKED = (
         "budget-unchecked",
         "error",
-        "The figure is unknown, its doubt reaches across the budget, or the job was not watched to its end. It is a "
-        "warning under qemu-user, where the prediction stands in.",
+        "The budget could not be checked: the figure is unknown, the budget lies within the figure's range, or the "
+        "job was not watched to its end. Under qemu-user it is a warning, and the prediction is checked instead.",
         "warning",
     )
     DOES_NOT_FIT = (
@@ -117,8 +122,8 @@ class Code(enum.StrEnum):
     TIGHT = (
         "tight",
         "warning",
-        "Another run may be killed, be refused memory or go over the budget, the job finished only with swap, or an "
-        "estimate is too close to the board's limit to call.",
+        "There is little room. Another run may be killed, be refused memory or go over the budget. It is also given "
+        "if the job finished only with swap, or if an estimate is too close to the board's limit to call.",
     )
     FILES_FILL_MEMORY = (
         "files-fill-memory",
@@ -130,7 +135,7 @@ class Code(enum.StrEnum):
         "info",
         "Names the input of a sweep that the verdict is from, and the one that each peak is from.",
     )
-    MINIMUM = "minimum", "info", "Gives the smallest limit under which the job ended rightly."
+    MINIMUM = "minimum", "info", "Gives the smallest memory limit under which the job succeeded."
     MINIMUM_NOT_FOUND = (
         "minimum-not-found",
         "warning",
@@ -157,29 +162,29 @@ class Code(enum.StrEnum):
     ANNOUNCEMENT_INCOMPLETE = (
         "announcement-incomplete",
         "warning",
-        "The announcement is below the buffers, beyond its rounding. Where no buffers are known, it informs that the "
-        "heap was larger.",
+        "The program announced less than its buffers take. If no buffers are known, it is only info, and says that "
+        "the heap was larger than announced.",
         "info",
     )
-    ANNOUNCEMENT_EXCESS = "announcement-excess", "info", "The announcement is above the buffers, beyond its rounding."
+    ANNOUNCEMENT_EXCESS = "announcement-excess", "info", "The program announced more than its buffers take."
     NO_ANNOUNCEMENT = (
         "no-announcement",
         "warning",
-        "No line matches the announcement's pattern. In a saved log, that only informs.",
+        "No line matches the announcement's pattern. In a saved log, it is only info.",
         "info",
     )
     SEVERAL_ANNOUNCEMENTS = (
         "several-announcements",
         "warning",
-        "Several lines match the announcement's pattern, and the last is taken. With `--announce-sum`, it informs "
-        "that they were added up.",
+        "Several lines match the announcement's pattern, and the last is taken. With `--announce-sum` they are "
+        "added up, and it is only info.",
         "info",
     )
     PREDICTION_OFF = (
         "prediction-off",
         "warning",
-        "The job's peak is outside the prediction's tolerance by over 10% of the prediction. A run that did not "
-        "finish gets it only for taking more.",
+        "The job's peak misses the predicted range by more than 10% of the prediction. A run that did not finish "
+        "gets this only if it took more.",
     )
     NETWORK_NOT_FOUND = "network-not-found", "error", "The buffers of `--project` were not found in the application."
     BUFFERS_BY_SIZE = (
@@ -209,7 +214,7 @@ class Code(enum.StrEnum):
     ESTIMATE_DEPENDS_ON_DATA = (
         "estimate-depends-on-data",
         "info",
-        "The data decide the size of a tensor, and the estimate takes the largest.",
+        "A tensor's size depends on the data, and the estimate assumes the largest size.",
     )
     ESTIMATE_IGNORES_SETTING = (
         "estimate-ignores-setting",
@@ -219,7 +224,7 @@ class Code(enum.StrEnum):
     ESTIMATE_UNMEASURED_ENGINE = (
         "estimate-unmeasured-engine",
         "info",
-        "The estimate is for a build of the engine on which its constants were not measured.",
+        "The estimator has not been checked against this build of the engine.",
     )
     CONTEXT_ASSUMED = (
         "context-assumed",
@@ -265,7 +270,7 @@ class Code(enum.StrEnum):
         "The verdict is on all processes together. It is a warning if the others could not be followed.",
         "warning",
     )
-    EXEC = "exec", "info", "The program replaced itself. The ledger and the heap are those of its last image."
+    EXEC = "exec", "info", "The program called exec. The ledger and the heap are those of the last program."
     STILL_RUNNING = (
         "still-running",
         "warning",
@@ -375,7 +380,7 @@ class Code(enum.StrEnum):
     OVERRUNS_NOT_CHECKED = (
         "overruns-not-checked",
         "warning",
-        "The runs with guard pages could not check everything. Where they cannot apply, it only informs.",
+        "The runs with guard pages could not check everything. If guard pages cannot be used at all, it is only info.",
         "info",
     )
 
@@ -397,14 +402,14 @@ class Code(enum.StrEnum):
     EARLIER_PEAK = (
         "earlier-peak",
         "warning",
-        "The process had taken more before devprof attached. No budget below that passes.",
+        "The process had a higher peak before devprof attached. A budget below that peak fails.",
     )
 
     # The whole board
     BOARD_PARTLY_SEEN = (
         "board-partly-seen",
         "warning",
-        "Says what `meminfo` could not read, as without root, and what stands in for it. The rows still add up.",
+        "`meminfo` could not read everything, usually because it was not root. The rows still add up.",
     )
     MEMINFO_SUGGESTED = (
         "meminfo-suggested",
@@ -512,7 +517,11 @@ class Code(enum.StrEnum):
     SEQUENCE_CONTINUED = "sequence-continued", "info", "The resumed run went on with the next input."
     SEQUENCE_REPLAYED = "sequence-replayed", "error", "The resumed run repeated inputs."
     SEQUENCE_SKIPPED = "sequence-skipped", "error", "The resumed run left inputs out."
-    STREAMS_DRIFTED = "streams-drifted", "error", "The series of files are no longer aligned with each other."
+    STREAMS_DRIFTED = (
+        "streams-drifted",
+        "error",
+        "The run has several numbered series of dumps, and they are out of step with each other.",
+    )
 
     # Comparing runs
     GROWTH = "growth", "error", "A total grew by more than both the allowance and its noise."
@@ -530,26 +539,26 @@ class Code(enum.StrEnum):
     NOT_MEASURED = (
         "not-measured",
         "error",
-        "Growth cannot be ruled out: the newer job failed, was not watched to its end or lacks a figure, or a total is"
-        " in doubt. It is a warning if a complete run lacks the job, or no growth is being checked.",
+        "Growth cannot be ruled out, because the newer job failed, was not watched to its end, or has a missing or "
+        "uncertain figure. It is a warning if a complete run lacks the job, or if growth is not being checked.",
         "warning",
     )
     NO_BASELINE = (
         "no-baseline",
         "warning",
-        "There is no earlier figure to compare with, or `targets check` could not measure an empty program. A job "
-        "that is new in `diff` only informs.",
+        "There is no earlier figure to compare with, or `targets check` could not measure an empty program. For a "
+        "job that is new in `diff`, it is only info.",
         "info",
     )
     NOT_COMPARED = "not-compared", "warning", "Names the jobs of a farm or of its baseline that were not compared."
     NOTHING_TO_COMPARE = (
         "nothing-to-compare",
         "error",
-        "No figure could be compared. For a saved log without its project, that only informs.",
+        "No figure could be compared. For a saved log without its project, it is only info.",
         "info",
     )
     GROWTH_ACCEPTED = "growth-accepted", "warning", "A total grew, and `--accept` let it pass."
-    ACCEPTED = "accepted", "info", "Later runs are held against this one."
+    ACCEPTED = "accepted", "info", "Later runs are compared with this one."
     NOT_ACCEPTED = "not-accepted", "error", "The job was not measured to its end, so it cannot be a baseline."
 
     # targets check and clean

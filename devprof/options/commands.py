@@ -28,7 +28,7 @@ class Saving:
         metavar="DIR",
         help="The run's folder.  [default: a new one in devprof's state folder]",
     )
-    resume: _Path = Option(values.PATH, default=None, metavar="RUN", help="Go on with a run that was cut short.")
+    resume: _Path = Option(values.PATH, default=None, metavar="RUN", help="Continue a run that was cut short.")
 
 
 class Estimate:
@@ -36,7 +36,8 @@ class Estimate:
         values.TEXT,
         default=None,
         metavar="DIMENSION",
-        help="Find the largest value that surely fits: of context, batch, a named dimension, or an input's open ones.",
+        help="Find the largest value of a dimension that surely fits. Give context, batch, or the name of a dimension "
+        "or of an input.",
     )
 
 
@@ -52,7 +53,7 @@ class Leak:
         default=None,
         fallback=30,
         metavar="N",
-        help="How many runs, or how many the log spans.",
+        help="How many times to run the program. With --from-log, how many runs the log covers.",
     )
     from_log: _Path = Option(
         values.PATH,
@@ -61,7 +62,10 @@ class Leak:
         help="Read saved `free`, /proc/meminfo or VmRSS lines instead of running.",
     )
     unit: Option[str | None, int | None] = Option(
-        values.UNIT, default=None, metavar="UNIT", help="The unit of that log's figures, if it does not show it."
+        values.UNIT,
+        default=None,
+        metavar="UNIT",
+        help="The unit of the figures in the log, if the log does not name it.",
     )
 
 
@@ -73,7 +77,7 @@ class LeakLog:
 
 class Farm:
     accept: Option[bool, bool] = Option(
-        values.FLAG, default=False, help="Make this run the baseline: for the first night, or for growth that is meant."
+        values.FLAG, default=False, help="Make this run the baseline. Use it on the first night, or to accept growth."
     )
 
 
@@ -109,12 +113,12 @@ class Compare:
     )
     project: _Path = Option(values.PATH, default=None, metavar="DIR", help="The project, for the order of its layers.")
     tolerance: Option[float, float] = Option(
-        values.TOLERANCE, default=1e-5, help="The error allowed, times the larger of 1 and the value."
+        values.TOLERANCE, default=1e-5, help="The error that is allowed. It is relative for values above 1."
     )
 
 
 class Report:
-    format: Option[str, str] = Option(values.choice(lambda: FORMATS), default="text", help="")
+    format: Option[str, str] = Option(values.choice(lambda: FORMATS), default="text", help="The report's format.")
     output: _Path = Option(
         values.PATH, default=None, metavar="FILE", help="Write the report here instead of to stdout."
     )
@@ -126,7 +130,7 @@ class GrowthReport:
     format: Option[str | None, str | None] = Option(
         values.choice(lambda: tuple(entry.name for entry in REPORT_FORMATS if entry.shows_history)),
         default=None,
-        help="[default: by the name of FILE, or else text]",
+        help="The report's format.  [default: by the name of FILE, or else text]",
     )
 
 
@@ -135,7 +139,7 @@ class Diff:
         values.SHARE_OR_SIZE,
         default="5%",
         metavar="SHARE|SIZE",
-        help="Fail if a total grows by more, such as 2% or 64KiB.",
+        help="Fail if a total grows by more than this, such as 2% or 64KiB.",
     )
 
 
@@ -144,7 +148,7 @@ class History:
         values.SHARE_OR_SIZE,
         default=None,
         metavar="SHARE|SIZE",
-        help="Fail if a total grew by more over the whole span, in steps or by creep, such as 5% or 64KiB.",
+        help="Fail if a total grew by more than this over all the runs, such as 5% or 64KiB.",
     )
 
 
@@ -173,6 +177,8 @@ class FarmPlan:
     """The keys that only a plan has. Its `max_growth` is that of `diff`."""
 
     retries: Option[int, int] = Option(
-        values.count(0, 10), default=1, help="Further attempts after an infrastructure failure."
+        values.count(0, 10), default=1, help="How often a job is tried again after its board has failed."
     )
-    baseline: _Path = Option(values.PATH, default=None, help="A run, or a folder of runs, to hold each result against.")
+    baseline: _Path = Option(
+        values.PATH, default=None, help="A run, or a folder of runs, with which each result is compared."
+    )

@@ -43,17 +43,21 @@ class Measurement(TypedKeywords):
         values.EXISTING_PATH,
         default=None,
         metavar="X.npy",
-        help="The network's input; a model's several in a .npz file.  [default: a seeded one]",
-        help_in={"shrink": "An input for the proof.  [default: a seeded one]"},
+        help="The network's input. For a model with several inputs, give a .npz file.  "
+        "[default: repeatable made-up data]",
+        help_in={"shrink": "An input on which the outputs are compared.  [default: repeatable made-up data]"},
     )
     expected: _ExistingPath = Option(
-        values.EXISTING_PATH, default=None, metavar="Y.npy", help="The output that it should give."
+        values.EXISTING_PATH,
+        default=None,
+        metavar="Y.npy",
+        help="The output that the network should give for that input.",
     )
     inputs: _ExistingPath = Option(
         values.EXISTING_PATH,
         default=None,
         metavar="DIR",
-        help="Every NAME.input.npy in DIR, with its NAME.expected.npy.",
+        help="Run every NAME.input.npy in DIR, and check the output against NAME.expected.npy.",
         commands=("flash-and-measure", "leak"),
     )
     shapes: Option[Shapes | None, dict[str, tuple[int, ...]]] = Option(
@@ -80,7 +84,7 @@ class Measurement(TypedKeywords):
         values.EXISTING_PATH,
         default=None,
         metavar="FILE",
-        help="Your own build of that engine.  [default: the official one]",
+        help="Your own build of the engine's library.  [default: the official one]",
         commands=_WITH_MODELS,
     )
     engine_program: _ExistingPath = Option(
@@ -103,7 +107,7 @@ class Measurement(TypedKeywords):
         values.count(1, _MOST_THREADS),
         default=None,
         metavar="N",
-        help=f"Threads for an inference.  [default: the board's cores]  [1<=x<={_MOST_THREADS}]",
+        help=f"The number of threads for an inference, up to {_MOST_THREADS}.  [default: the board's cores]",
         commands=(*_WITH_MODELS, "reconcile"),
         plan_wide=True,
     )
@@ -119,7 +123,7 @@ class Measurement(TypedKeywords):
     budget_on: Option[BudgetOn, BudgetOn] = Option(
         values.BUDGET_FIGURE,
         default="total",
-        help="What the budget limits. All but the heap include swap.",
+        help="The figure that the budget limits. Each includes swap, except for heap.",
         commands=_WITH_BUDGETS,
         plan_wide=True,
     )
@@ -128,8 +132,7 @@ class Measurement(TypedKeywords):
         default=None,
         fallback=600.0,
         metavar="SECONDS",
-        help="The limit for one run of the program.",
-        help_in={"shrink": "The limit for one run of a program."},
+        help="The time that one run of the program may take.",
         plan_wide=True,
     )
     duration: Option[float | None, float | None] = Option(
@@ -155,27 +158,29 @@ class Measurement(TypedKeywords):
         fallback={},
         alias="env",
         metavar="NAME[=VALUE]",
-        help="An environment variable for the program; a name alone passes yours on. May be repeated.",
+        help="An environment variable for the program. A name alone passes on your shell's value. May be repeated.",
     )
     files: Option[Pathlike | Sequence[Pathlike], tuple[str, ...]] = Option(
         values.EXISTING_PATHS,
         default=(),
         flag="--file",
-        help="A file or folder for its working folder; may be repeated.",
+        help="A file or folder to copy into the program's working folder; may be repeated.",
     )
     requirements: _ExistingPath = Option(
         values.EXISTING_PATH,
         default=None,
         metavar="FILE",
-        help="A Python application's requirements file. pip fetches the target's wheels here, and they are sent along.",
+        help="A Python application's requirements file. pip fetches wheels for the target, and devprof sends them.",
     )
     announce_pattern: Option[str | None, str | None] = Option(
         values.PATTERN,
         default=None,
         metavar="REGEX",
-        help="Finds the program's own announcement; group 1 is the number.",
+        help="Matches the line in which the program says how much it will allocate. Group 1 is the number.",
     )
-    announce_unit: Option[str, int] = Option(values.UNIT, default="B", metavar="UNIT", help="The unit of that number.")
+    announce_unit: Option[str, int] = Option(
+        values.UNIT, default="B", metavar="UNIT", help="The unit of the announced number."
+    )
     announce_sum: Option[bool, bool] = Option(
         values.FLAG, default=False, help="Add up the numbers of all the lines that match."
     )
@@ -183,14 +188,14 @@ class Measurement(TypedKeywords):
         values.FLAG,
         default=None,
         fallback=True,
-        help="Run a program that fails a second time, without the hooks, to see if they were the cause. The failure "
-        "stands.  [default: only a project or a model]",
+        help="If the program fails, run it again without the hooks, to see if they were the cause. The job still "
+        "fails.  [default: only a project or a model]",
         plan_wide=True,
     )
     hooks: Option[bool, bool] = Option(
         values.FLAG,
         default=True,
-        help="Load the hooks, which see the heap. Without them the program is measured from outside.",
+        help="Load devprof's hooks into the program, to see its heap. Without them it is measured from outside.",
         plan_wide=True,
     )
     project: _ExistingPath = Option(
@@ -206,15 +211,15 @@ class Measurement(TypedKeywords):
     deep: Option[bool, bool] = Option(
         values.FLAG,
         default=False,
-        help="Up to four more passes: a control with the hooks disabled, never-touched memory, and two with guard "
-        "pages that find overruns of a project's buffers.",
+        help="Run up to four more times: to check that the hooks do not change RSS, to find memory that is never "
+        "touched, and to find overruns of a project's buffers.",
         commands=("flash-and-measure",),
         plan_wide=True,
     )
     find_minimum: Option[bool, bool] = Option(
         values.FLAG,
         default=False,
-        help="About eight more runs, to find the least memory in which the job ends well.",
+        help="Run about eight more times under memory limits, to find the least in which the job succeeds.",
         commands=("flash-and-measure",),
         plan_wide=True,
     )

@@ -12,8 +12,9 @@ _FINDINGS_HEADING = """\
 
 <!-- scripts/write-docs makes this page from devprof/model/findings.py. -->
 
-A result's `findings` each have a code, a severity and a message. A finding of severity `error` fails the run; the
-others leave the exit code alone. Where two severities are given, the first is the usual one.
+A finding is something that devprof noticed about a result. It has a code, a severity and a message. An `error` fails
+the run, while a `warning` or `info` leaves the exit code alone. Where the table gives several severities, the first is
+the usual one. `--verbose` shows all the findings of a result, and the JSON has them under `findings`.
 
 | Code | Severity | Meaning |
 |---|---|---|

@@ -59,7 +59,8 @@ def test_doubt_unsettles_a_diff_only_if_it_could_change_the_answer(old, new, ver
     assert [change.verdict for change in result.changes if change.metric == "total"] == [verdict]
     assert codes(result) == {"no-growth": [], "inconclusive": ["not-measured"], "grows": ["growth"]}[verdict]
     assert verdict != "no-growth" or not any(change.grew for change in result.changes)
-    assert (result.exit_code == 0) == (verdict == "no-growth") == (verdict_of(result).word == "NO GROWTH")
+    passes = verdict_of(result).word in ("NO GROWTH", "WITHIN ALLOWANCE")
+    assert (result.exit_code == 0) == (verdict == "no-growth") == passes
 
 
 def test_a_baseline_without_a_total_is_compared_on_the_rest_and_says_so_once():

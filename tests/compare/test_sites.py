@@ -41,7 +41,7 @@ def test_the_verdict_and_the_finding_name_the_site_first():
 
 def test_only_the_totals_gate():
     result = diff(job(site("a", 900), site("b", 100)), job(site("a", 100), site("b", 900)))
-    assert result.exit_code == 0 and verdict_of(result).sentence == "within the allowance; b grew 800.0 KiB, radio.c:1"
+    assert result.exit_code == 0 and str(result) == "WITHIN ALLOWANCE  b grew 800.0 KiB, radio.c:1"
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,12 @@ from pathlib import Path
 import pytest
 
 from devprof import errors
+from devprof.cli.reference import options_page
 from devprof.model import Code, Finding, Result
 from devprof.report.reference import reference_files
 
 ROOT = Path(__file__).parents[2]
+GENERATED = reference_files() | {"options.md": options_page()}
 
 
 def source_outside(name):
@@ -19,7 +21,7 @@ def error_codes():
     return {kind("cause").code for kind in kinds}
 
 
-@pytest.mark.parametrize(("name", "text"), reference_files().items(), ids=reference_files())
+@pytest.mark.parametrize(("name", "text"), GENERATED.items(), ids=GENERATED)
 def test_the_generated_docs_are_current(name, text):
     assert (ROOT / "docs" / name).read_text() == text, "run scripts/write-docs"
 
