@@ -41,6 +41,7 @@ static struct account {
 static struct board board;
 static bool has_board;
 static uint64_t now_ns;
+static unsigned long own_huge_faults;
 
 static long lowest_recently(struct recent_low *low, long value, uint32_t period_ns) {
   if (now_ns - low->since_ns > period_ns) *low = (struct recent_low){value, low->newer, now_ns};
@@ -149,6 +150,7 @@ void attribution_update(void) {
                          now_ns - others_ran_ns < LATE_COUNT_NS};
   if (activity.job_ran) job_ran_ns = now_ns;
   if (activity.others_reach) others_ran_ns = now_ns;
+  own_huge_faults += (unsigned long)greater(0, (long)(board.huge_faults - before.huge_faults) - activity.others_reach);
   forget_set_aside(change_of(before.bypassed, board.bypassed));
   long unmapped = unmapped_by_others(before.pools[ANONYMOUS] - board.pools[ANONYMOUS]);
   for (int pool = 0; pool < POOLS; pool++) {
@@ -193,6 +195,8 @@ void attribution_add_earlier(enum pool pool, long held) {
 long attribution_resolution(enum pool pool) { return greater(256 + board.lag, accounts[pool].noise); }
 
 long attribution_last_gain(enum pool pool) { return accounts[pool].last_gain; }
+
+unsigned long attribution_own_huge_faults(void) { return own_huge_faults; }
 
 long attribution_released(enum pool pool) {
   const struct account *account = &accounts[pool];

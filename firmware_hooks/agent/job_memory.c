@@ -122,7 +122,8 @@ static void add_process(struct process *process) {
   note_largest(sum->rss - before);
   process->read_anonymous = (uint64_t)(sum->anonymous - anonymous_before) << 10;
   process->counted_anonymous = process->now.anonymous;
-  if (is_read) return processes_note_read(process);
+  process->read_rss = sum->rss - before;
+  if (is_read) return;
   sum->blind = true;
   if (!dp_each_mapping_in(dp_proc_path(process->thread, "maps"), add_extent, NULL))
     sum->own_ram_files += KIB(process->now.shared ? process->now.shared : process->now.rss - process->now.anonymous);

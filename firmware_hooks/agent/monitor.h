@@ -28,6 +28,8 @@ struct process {
   bool is_from_before;
   /* Its minor faults, and those of the children that it has reaped; its writes, and their KiB but to disks. */
   uint64_t faults, children_faults, writes, written;
+  /* Its RSS in KiB when its faults were counted, and when its mappings were last read. */
+  long rss_at_faults, read_rss;
   /* The most anonymous memory that it can share with its parent, and its peak as far as the job's total has it. */
   uint64_t inherited, counted_peak;
   /* Its anonymous memory when its mappings were last read: by those, and by the kernel's running count. */
@@ -92,8 +94,8 @@ extern struct watch {
 
 /* Finds the job's new processes, and samples all that have not ended. */
 void processes_sample(void);
-/* Notes that the pages of a process have just been read, so that its faults until now are no longer unseen. */
-void processes_note_read(struct process *process);
+/* Notes that the mappings of all the processes have just been read, and whether that reading can be used. */
+void processes_note_read(bool is_sound);
 /* Notes the resources that an orphan had used when the monitor reaped it. */
 void processes_note_orphan(const long usage[DP_RUSAGE_FIELDS]);
 /* Returns whether every process that was sampled is as it was. One that has gone leaves its pages to the others. */

@@ -2,7 +2,7 @@
  *
  * A process with hooks keeps its own peaks in the process table. Any other is known by its samples, and by what the
  * kernel has counted for it. No process is traced or stopped from here, so each behaves as it does alone. */
-#include "monitor.h"
+#include "total.h"
 
 #define MAX_LISTED 200
 /* A process without hooks is sampled quickly so many times, and whenever it grows by this much between samples. */
@@ -168,14 +168,21 @@ static void count_faults(struct process *process, const uint64_t stat[DP_STAT_FI
   watch.fault_mark += faults + stat[DP_STAT_MAJOR_FAULTS] + (uint64_t)process->pid;
   process->faults = faults;
   process->children_faults = of_children;
-  process->parent = (long)stat[DP_STAT_PARENT];
+  process->rss_at_faults = (long)stat[DP_STAT_RESIDENT_PAGES] * page_kib();
 }
 
-void processes_note_read(struct process *process) {
-  uint64_t faults = dp_stat_field(process->pid, DP_STAT_MINOR_FAULTS);
-  if (faults <= process->faults) return;
-  watch.faults += faults - process->faults;
-  process->faults = faults;
+/* A process runs on while it is read. Of its faults since they were counted, only those are seen whose pages the
+ * reading has. */
+void processes_note_read(bool is_sound) {
+  FOR_EACH_PROCESS(process) {
+    if (!is_sound) process->read_anonymous = 0;
+    long grown = greater(process->read_rss, KIB(process->now.rss)) - process->rss_at_faults;
+    if (!is_sound || !process->has_memory || grown <= 0) continue;
+    long since = (long)(dp_stat_field(process->pid, DP_STAT_MINOR_FAULTS) - process->faults);
+    unsigned long seen = (unsigned long)clamp(since, 0, grown / page_kib());
+    watch.faults += seen;
+    process->faults += seen;
+  }
 }
 
 static void try_thread(long thread, void *context) {
@@ -212,14 +219,15 @@ static void sample_process(struct process *process) {
     profile_of(process, slot);
   }
   uint64_t faults_before = process->faults;
-  bool had_memory = process->has_memory;
-  if (exists) count_faults(process, stat);
-  if (exists && is_alive(stat)) read_memory(process);
-  if (exists && (!is_alive(stat) || (had_memory && !process->has_memory))) {
-    watch.unseen_faults += process->number ? process->faults - faults_before : 0;
-    watch.has_lost_a_process = true;
-  }
-  if (!exists || !is_alive(stat)) return retire(process, slot);
+  if (exists) process->parent = (long)stat[DP_STAT_PARENT];
+  bool has_ended = !exists || !is_alive(stat);
+  if (!has_ended) read_memory(process);
+  /* The last faults of a process that is just ending are counted all together, once it has ended. */
+  bool is_ending = !has_ended && !process->has_memory;
+  watch.has_lost_a_process |= is_ending;
+  if (exists && !is_ending) count_faults(process, stat);
+  if (has_ended && process->number) watch.unseen_faults += process->faults - faults_before;
+  if (has_ended) return retire(process, slot);
   watch.running++;
   watch.activity += stat[DP_STAT_USER_TIME] + stat[DP_STAT_SYSTEM_TIME];
   process->threads = (long)stat[DP_STAT_THREADS];

@@ -46,7 +46,9 @@ static bool read_mappings(const struct sums *sums) {
   last_ns = dp_now_ns();
   spent_ns += last_cost_ns = last_ns - begun;
   /* A spoilt reading has left `mapped` of no use. */
-  if (!are_processes_unchanged()) return then.fault_mark = then.sums.count = 0, false;
+  bool is_sound = are_processes_unchanged();
+  processes_note_read(is_sound);
+  if (!is_sound) return then.fault_mark = then.sums.count = 0, false;
   then.sums = *sums;
   then.faults = watch.faults;
   then.fault_mark = watch.fault_mark;

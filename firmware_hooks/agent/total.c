@@ -98,16 +98,17 @@ static long moved_outside(const struct moment *now, long freed) {
   return lesser(moved_to(RAM_FILES, now, freed) + moved_to(KERNEL, now, freed) + moved_to(PINNED, now, freed), freed);
 }
 
-/* Counts a moment with anonymous memory that no reading saw. It is not known to have come on top of all the rest. If
- * it was taken in several `turns`, only one of them likely did. */
-static void count_with_more(struct moment moment, long more, long turns, struct sample *sample) {
+/* Counts a moment with anonymous memory that its reading lacks: what had fallen before the mappings were read, and
+ * `more`. That is not known to have come on top of all the rest, and only so much of it `likely` did. */
+static void count_with_more(struct moment moment, long more, long likely, struct sample *sample) {
   struct resident *resident = &moment.resident;
+  more += resident->fallen;
   long moved = moved_outside(&moment, more);
   moment.beyond = moved - moved_to(RAM_FILES, &moment, more);
   moment.total.most += moment.beyond;
   more -= moved;
   long unread = resident->is_known ? 0 : resident->pages.most - resident->pages.likely;
-  struct range added = {0, more / turns + unread, more};
+  struct range added = {0, lesser(likely + resident->fallen, more) + unread, more};
   add(&moment.total, added);
   add(&resident->pages, added);
   resident->plain += more;
@@ -138,23 +139,24 @@ static void count_alone(struct resident resident, long missed, struct sample *sa
 
 /* Returns the anonymous memory that a process's mappings showed, and that its threads have not yet added to its count. */
 static long still_uncounted(const struct process *process) {
-  if (!process->has_memory) return 0;
-  return greater(0, KIB(process->read_anonymous) - greater(KIB(process->counted_anonymous), KIB(process->now.anonymous)));
+  if (!process->has_memory || process->now.anonymous < process->counted_anonymous) return 0;
+  return greater(0, KIB(process->read_anonymous) - KIB(process->now.anonymous));
 }
 
-/* Counts the peak of a process, if that has come and gone since the last reading. */
-static void count_own_peak(struct process *process, const struct moment *now, struct sample *sample) {
+/* Counts the peak of a process by itself, if that has come and gone since the last reading. Returns how much of it may
+ * have come on top of what the job has `now`. */
+static long count_own_peak(struct process *process, const struct moment *now, struct sample *sample) {
   struct dp_usage peaks = process->slot_copy.peaks;
   if (!(process->slot_copy.flags & DP_FINISHED)) dp_usage_raise(&peaks, &process->sampled);
   /* A few more page tables must not bring back an old peak, beside all that lies outside RSS by now. */
   uint64_t level = total_of(&peaks) + (peaks.page_tables & ~(uint64_t)(TABLES_STEP_BYTES - 1));
-  if (level <= process->counted_peak) return;
+  if (level <= process->counted_peak) return 0;
   process->counted_peak = level;
   uint64_t peak = total_of(&peaks) + peaks.page_tables;
   struct dp_usage present = {0};
   if (process->has_memory) present = dp_usage_of(&process->now, process->slot_copy.overhead);
   long missed = KIB(peak) - KIB(total_of(&present) + present.page_tables);
-  if (missed <= 0 && now->resident.is_known) return;
+  if (missed <= 0 && now->resident.is_known) return 0;
   /* Hooks read their pages of files exactly, and so can be ahead of the kernel's running count. */
   long in_files = missed - KIB(peaks.anonymous + peaks.page_tables) + KIB(present.anonymous + present.page_tables);
   if (process->has_slot && in_files > 0 && in_files < MOST_LAG) missed -= in_files;
@@ -162,22 +164,39 @@ static void count_own_peak(struct process *process, const struct moment *now, st
   const struct process *parent = process->forked ? process_of(process->parent) : NULL;
   long on_top = parent ? lesser(missed, KIB(peak) - KIB(parent->now.rss)) : missed;
   on_top = lesser(on_top, missed - still_uncounted(process));
-  if (watch.running > 1 && process->has_memory && on_top > LEAST_MISSED) count_with_more(*now, on_top, 1, sample);
   count_alone(resident_of(process, peaks), missed, sample);
+  return watch.running > 1 && process->has_memory && on_top > LEAST_MISSED ? on_top : 0;
+}
+
+/* Counts the peaks that have come and gone since the last reading. They may all have come at once. */
+static void count_own_peaks(const struct moment *now, struct sample *sample) {
+  long all = 0, largest = 0;
+  FOR_EACH_PROCESS(process) {
+    long on_top = count_own_peak(process, now, sample);
+    all += on_top;
+    largest = greater(largest, on_top);
+  }
+  if (all || now->resident.fallen) count_with_more(*now, all, largest, sample);
 }
 
 /* Counts what processes took between their last sample and their end, by the page faults that the kernel counted. */
 static void count_unseen(const struct moment *now, struct sample *sample) {
-  static unsigned long huge_faults;
-  const struct board *board = attribution_board();
-  long unseen = (long)watch.unseen_faults * page_kib();
-  if (unseen && board) unseen += (long)(board->huge_faults - huge_faults);
-  watch.unseen_faults = 0;
-  if (board && !watch.has_lost_a_process) huge_faults = board->huge_faults;
+  /* The board is read after the processes, so only the huge pages of the reading before are surely in a sample. */
+  static unsigned long huge_then, huge_sampled, own_huge_then;
+  unsigned long huge = attribution_board() ? attribution_board()->huge_faults : 0;
+  if (!huge_then) huge_then = huge_sampled = huge;
+  long small = (long)watch.unseen_faults * page_kib(), most = small + (long)(huge - huge_sampled);
+  long own = small + (long)(attribution_own_huge_faults() - own_huge_then);
   long turns = greater(1, watch.new_pids / MOST_AT_ONCE);
-  if (unseen > LEAST_MISSED && !watch.is_stopping)
-    count_with_more(with_all.total.most > now->total.most ? with_all : *now, unseen, turns, sample);
-  if (!watch.has_lost_a_process) with_all = *now;
+  bool was_higher = with_all.total.most + with_all.resident.fallen > now->total.most;
+  if (small && most > LEAST_MISSED && !watch.is_stopping)
+    count_with_more(was_higher ? with_all : *now, most, own / turns, sample);
+  watch.unseen_faults = 0;
+  if (watch.has_lost_a_process) return;
+  with_all = *now;
+  huge_sampled = huge_then;
+  huge_then = huge;
+  own_huge_then = attribution_own_huge_faults();
 }
 
 static long most_outside_now(void) {
@@ -266,14 +285,14 @@ bool total_read(bool waited_for, struct sample *sample) {
   leave_out_set_aside(&unread);
   follow_fast_rise(waited_for, total_of(&resident.usage));
   resident.is_unread |= is_cma_busy() && !waited_for;
+  if (resident.fallen <= LEAST_MISSED + resident.plain / 64) resident.fallen = 0; /* the running counts are rough */
   struct moment now = {0};
   if (total_of(&resident.usage)) {
     last = now = moment_of(resident);
     if (!resident.is_unread) settle_unread(&now);
     count(&now, sample);
-    if (resident.fallen > LEAST_MISSED + resident.plain / 64) count_with_more(now, resident.fallen, 1, sample);
   }
-  FOR_EACH_PROCESS(process) count_own_peak(process, &now, sample);
+  count_own_peaks(&now, sample);
   /* What no sample saw is added to an earlier moment, so it says nothing of what each process has now. */
   static long highest;
   processes_note_job_peak(highest_counted > highest);

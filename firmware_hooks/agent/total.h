@@ -114,6 +114,8 @@ void attribution_add_earlier(enum pool pool, long held);
 long attribution_resolution(enum pool pool);
 /* Returns by how much the job's share of a pool can have risen in the last interval. */
 long attribution_last_gain(enum pool pool);
+/* Returns the part of the board's `huge_faults` that no other program can have made. It may wrap. */
+unsigned long attribution_own_huge_faults(void);
 /* Returns by how much a pool has fallen since the job's last moments. */
 long attribution_released(enum pool pool);
 /* Returns the last reading of the board, or NULL if there is none. */

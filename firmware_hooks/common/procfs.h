@@ -30,6 +30,7 @@ enum dp_stat_field {
   DP_STAT_SYSTEM_TIME = 15,
   DP_STAT_THREADS = 20,
   DP_STAT_VIRTUAL_SIZE = 23,
+  DP_STAT_RESIDENT_PAGES = 24,
   DP_STAT_FIELDS
 };
 /* Reads the numeric fields of /proc/PID/stat. Returns false if the process is gone. */

@@ -66,6 +66,17 @@ int read_job(int requested, struct dp_usage *usage) {
   return resident.is_known;
 }
 
+/* Has the monitor work out the total of the sampled processes. */
+void count_peaks(void) { total_read(true, &(struct sample){0}); }
+
+/* Writes the records of the total's peaks to a descriptor. */
+void write_peaks(int fd) {
+  static struct dp_out out;
+  out.fd = fd;
+  total_finish(&out);
+  dp_flush(&out);
+}
+
 /* Gives drivers.c a descriptor that leads to `name`. With a `major` it is of a character device. */
 void add_driver_descriptor(const char *name, unsigned major, uint64_t inode, bool is_new, const char *fdinfo) {
   struct file_status status = {.file = dp_file_id(0, 11, inode), .mode = major ? CHARACTER_DEVICE : 0};

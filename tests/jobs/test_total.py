@@ -155,6 +155,11 @@ def test_attach_is_not_misled_by_the_kernels_running_count(board, compile_c):
     assert rough < exact == result.job.rss_bytes and result.fit.verdict == "does-not-fit"
 
 
+def huge_faults():
+    counts = dict(map(str.split, Path("/proc/vmstat").read_text().splitlines()))
+    return int(counts.get("thp_fault_alloc", 0))
+
+
 def test_a_static_childs_brief_peak_comes_on_top_of_its_parent(compile_c, here):
     child = compile_c(HOLDER, "-static", name="child")
     body = """int main(void) {
@@ -166,7 +171,10 @@ def test_a_static_childs_brief_peak_comes_on_top_of_its_parent(compile_c, here):
     }"""
     parent = compile_c(PRELUDE + body)
     for budget_on in ("total", "rss") * 3:
+        before = huge_faults()
         result = measure(parent, here, files=[child], budget="32MiB", budget_on=budget_on)
         # A reading that meets the child while it grows leaves the rest of its peak in doubt.
         most = result.job.rss_bytes + result.job.rss_doubt_bytes
-        assert result.exit_code == 1 and result.job.rss_bytes < 42 * MIB and 36 * MIB < most < 48 * MIB
+        assert result.exit_code == 1 and result.job.rss_bytes < 42 * MIB
+        # Nothing says whose the huge pages are that were filled as the child ended.
+        assert 36 * MIB < most < 48 * MIB + (huge_faults() - before) * 2 * MIB
