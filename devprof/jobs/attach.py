@@ -37,7 +37,7 @@ _NAME_LENGTH = 15
 # Prints the line of /proc/PID/stat of each process whose name or number is $1. It needs no applet.
 _FIND = """for p in /proc/[0-9]*; do { read -r s <"$p/stat"; } 2>/dev/null || continue
 case "$s" in "$1 ("* | *" ($1) "*) printf '%s\\n' "$s";; esac; done"""
-_STAT = re.compile(r"^(\d+) \((.*)\) (\S) (\d+)(?: -?\d+){18} (\d+) ", re.MULTILINE)
+_STAT = re.compile(r"^(\d+) \((.*)\) \S (\d+)(?: -?\d+){15} (\d+)(?: -?\d+){2} (\d+) ", re.MULTILINE)
 _SEARCH_SECONDS = 60
 
 
@@ -56,8 +56,10 @@ def _candidates(session: Session, wanted: str) -> list[_Candidate]:
     ending = search.wait(follow=False)
     ours = {ending.pid, os.getpid() if session.target.capabilities.runs_on_host else 0}
     found = []
-    for pid, name, _, parent, virtual_bytes in _STAT.findall(search.collect(ending).output):
-        if word == (pid if wanted.isdecimal() else name) and int(virtual_bytes) and int(pid) not in ours:
+    for pid, name, parent, threads, virtual_bytes in _STAT.findall(search.collect(ending).output):
+        # A process whose first thread has ended looks like a zombie, but has more threads.
+        is_running = int(virtual_bytes) > 0 or int(threads) > 1
+        if word == (pid if wanted.isdecimal() else name) and is_running and int(pid) not in ours:
             found.append(_Candidate(int(pid), name, int(parent)))
     return found
 

@@ -17,7 +17,7 @@ static const char *cgroup_file(const char *name) {
 
 /* Finds the folder of the job's memory cgroup, where it is usually mounted. Version 1 has the controller if both do. */
 static void find_cgroup(void) {
-  dp_lines_open(dp_proc_path(config->attached, "cgroup"));
+  dp_lines_open(dp_proc_path(processes->thread, "cgroup"));
   for (const char *line, *path; (line = dp_lines_next());) {
     while (*line && *line != ':') line++;
     bool is_version_1 = (path = dp_after(line, ":memory:"));
@@ -58,7 +58,7 @@ struct earlier earlier_read(bool has_descriptors) {
   dp_sum_field("/proc/meminfo", "Shmem:", &number);
   earlier.doubt = (long)number;
   FOR_EACH_PROCESS(process) {
-    dp_sum_field(dp_proc_path(process->pid, "status"), "FDSize:", &number);
+    dp_sum_field(dp_proc_path(process->thread, "status"), "FDSize:", &number);
     if (number > FEW_DESCRIPTORS) earlier.doubt += (long)number * QUEUE_KIB;
   }
   return earlier;

@@ -98,11 +98,11 @@ void limits_sample(struct process *process, const uint64_t stat[DP_STAT_FIELDS])
   limits->activity = activity;
 
   uint64_t ulimits[2] = {0};
-  read_numbers(process->pid, "limits", keys, 2, ulimits);
-  struct sizes sizes = read_sizes(process->pid);
+  read_numbers(process->thread, "limits", keys, 2, ulimits);
+  struct sizes sizes = read_sizes(process->thread);
   if (!sizes.all) return;
   bool new_peak = sizes.peak != limits->peak;
-  uint64_t stack = new_peak ? read_stack_start(process->pid) : limits->stack;
+  uint64_t stack = new_peak ? read_stack_start(process->thread) : limits->stack;
   bool new_image = sizes.peak < limits->peak || stack != limits->stack;
   limits->peak = sizes.peak;
   limits->stack = stack;

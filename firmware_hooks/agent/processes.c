@@ -191,9 +191,12 @@ static void try_thread(long thread, void *context) {
 }
 
 /* Reads a process's memory. Once its first thread has ended, only the files of another show that. */
-static void read_memory(struct process *process) {
+static void read_memory(struct process *process, uint64_t stat[DP_STAT_FIELDS]) {
   process->has_memory = dp_read_status(process->thread, &process->now);
   if (!process->has_memory) each_numbered_entry(dp_proc_path(process->pid, "task"), try_thread, process);
+  if (stat[DP_STAT_VIRTUAL_SIZE]) return;
+  stat[DP_STAT_VIRTUAL_SIZE] = dp_stat_field(process->thread, DP_STAT_VIRTUAL_SIZE);
+  stat[DP_STAT_RESIDENT_PAGES] = (uint64_t)(KIB(process->now.rss) / page_kib());
 }
 
 /* Notes the most anonymous memory that a fork can share with its parent. */
@@ -221,7 +224,7 @@ static void sample_process(struct process *process) {
   uint64_t faults_before = process->faults;
   if (exists) process->parent = (long)stat[DP_STAT_PARENT];
   bool has_ended = !exists || !is_alive(stat);
-  if (!has_ended) read_memory(process);
+  if (!has_ended) read_memory(process, stat);
   /* The last faults of a process that is just ending are counted all together, once it has ended. */
   bool is_ending = !has_ended && !process->has_memory;
   watch.has_lost_a_process |= is_ending;
@@ -247,7 +250,7 @@ static void sample_process(struct process *process) {
     watch.needs_quick_samples |= process->number && (is_new || rough_size(process) > size_before + QUICK_GROWTH);
     /* The kernel keeps no peak of the page tables. */
     if (process->now.page_tables + QUICK_GROWTH < tables_before) watch.unseen_faults += process->faults - faults_before;
-    dp_read_command(process->pid, process->slot_copy.command);
+    dp_read_command(process->thread, process->slot_copy.command);
     if (slot) dp_copy(slot->command, process->slot_copy.command, DP_COMMAND_BYTES);
     process->slot_copy.overhead = (struct dp_overhead){0, 0};
   }

@@ -202,6 +202,23 @@ def test_attach_by_number_holds_a_budget_and_refuses_a_name_that_two_have(runnin
     assert "over-budget" in codes(result) and result["job"]["rss_bytes"] == pytest.approx(rss_of(first.pid), rel=0.03)
 
 
+def test_attach_watches_a_process_whose_first_thread_has_ended(compile_c, here):
+    body = """static void *work(void *unused) { for (fill(8);;) pause(); }
+    int main(void) { pthread_t thread; pthread_create(&thread, 0, work, 0); pthread_exit(0); }"""
+    program = compile_c(PRELUDE + body, "-pthread", name=f"left{os.getpid()}")
+    with subprocess.Popen([program]) as process:
+        try:
+            tasks = Path(f"/proc/{process.pid}/task")
+            wait_until(lambda: {path.read_text().split()[2] for path in tasks.glob("*/stat")} == {"Z", "S"})
+            (thread,) = {int(path.name) for path in tasks.iterdir()} - {process.pid}
+            wait_until(lambda: rss_of(thread) > 8 * MIB)
+            result = one("attach", program.name, "-t", here, "--duration", 0.3, "--budget", "8MiB", code=1)
+            assert "over-budget" in codes(result) and result["job"]["rss_bytes"] == rss_of(thread)
+        finally:
+            process.kill()
+    assert result["processes"][0]["command"] and result["timeline"][-1]["address_bytes"] > 8 * MIB
+
+
 def test_attach_counts_a_servers_workers_and_says_when_it_ends(here):
     script = "import os, time\nos.fork()\nheld = b'x' * (30 << 20)\nprint(flush=True)\ntime.sleep(60)"
     command = [sys.executable, "-S", "-c", script]
