@@ -1,8 +1,9 @@
 /* Records that a process is dying of a fault, and where, and then lets the signal do its work.
  *
- * The agent learns how the first process ends, so that one gets these handlers only if it marks layers. Any other gets
- * them at its start, since its parent may never ask. They stand in for the default action alone. Runtimes act on
- * whether a signal has a handler, so the preloaded hooks show the program the default in their place. */
+ * Its parent may never ask how it ended, and what it holds outside RSS can be read only while it lives. The handlers
+ * stand in for the default action alone. Runtimes act on whether a signal has a handler, so the preloaded hooks show the
+ * program the default in their place. Hooks that are linked in cannot, so with those the first process gets the
+ * handlers only if it marks layers. */
 #include "faults.h"
 
 #include <signal.h>
@@ -33,11 +34,6 @@ const char *dp_endings_path(void) { return endings_path; }
 
 void dp_note_ending(const struct dp_ending *ending) {
   if (*endings_path) dp_ending_write(endings_path, ending);
-}
-
-static bool is_first_process(void) {
-  const char *wanted = dp_getenv("DEVPROF_PID=");
-  return !*wanted || dp_parse(&wanted, 10) == (uint64_t)DP_SYS(getpid, 0);
 }
 
 /* Finds the file and the offset of an instruction. The path is valid until lines are read again. */
@@ -141,11 +137,26 @@ OTHER_FORM(sysv_signal)
 OTHER_FORM(bsd_signal)
 OTHER_FORM(sigset)
 
-#endif
+static void start_watching(void) { dp_watch_faults(); }
+
+#else
 
 /* glibc exports the first and musl the second. */
 int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *) IMPORTED __attribute__((weak));
 int pthread_atfork(void (*)(void), void (*)(void), void (*)(void)) IMPORTED __attribute__((weak));
+
+static void start_watching(void) {
+  const char *first = dp_getenv("DEVPROF_PID=");
+  if (*first && dp_parse(&first, 10) != (uint64_t)DP_SYS(getpid, 0)) return dp_watch_faults();
+  dp_thread.busy = true;
+  if (__register_atfork)
+    __register_atfork(NULL, NULL, dp_watch_faults, NULL);
+  else if (pthread_atfork)
+    pthread_atfork(NULL, NULL, dp_watch_faults);
+  dp_thread.busy = false;
+}
+
+#endif
 
 /* Runs after the session has started. */
 __attribute__((constructor(102))) static void install(void) {
@@ -159,11 +170,5 @@ __attribute__((constructor(102))) static void install(void) {
   if (length <= name_length || dp_same(dp_getenv("DEVPROF_HOOKS="), "off")) return;
   dp_append(endings_path, dp_min(sizeof endings_path, length - name_length + 1), table);
   dp_append(endings_path, sizeof endings_path, DP_ENDINGS_NAME);
-  if (!is_first_process()) return dp_watch_faults();
-  dp_thread.busy = true;
-  if (__register_atfork)
-    __register_atfork(NULL, NULL, dp_watch_faults, NULL);
-  else if (pthread_atfork)
-    pthread_atfork(NULL, NULL, dp_watch_faults);
-  dp_thread.busy = false;
+  start_watching();
 }

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from support.evidence import codes_of, finding_of
+from support.programs import PRELUDE
 
 from devprof import api
 
@@ -100,6 +101,20 @@ def test_a_service_whose_workers_crash_fails(programs, here):
 def test_a_fault_that_is_survived_is_no_crash_and_the_handlers_are_the_programs_own(programs, here):
     result = measured(here, programs / "hooked", "harmless", "waits")
     assert (result.status, result.run.output) == ("ok", f"1 1 {signal.SIGPIPE:d}\n" * 2)
+
+
+def test_a_fault_counts_though_another_thread_exits_while_it_is_recorded(compile_c, here):
+    body = """static void *fault(void *unused) { *(volatile int *)8 = 1; }
+    int main(void) {
+      pthread_t thread;
+      char byte;
+      int endings = open("../out/endings", O_RDONLY | O_CREAT, 0600);
+      pthread_create(&thread, 0, fault, 0);
+      while (read(endings, &byte, 1) != 1) sched_yield();
+      syscall(SYS_exit_group, 0);
+    }"""
+    result = measured(here, compile_c(f"{PRELUDE}#include <sys/syscall.h>\n{body}", "-pthread"))
+    assert result.status == "crashed" and "SIGSEGV" in finding_of(result, "signal").message
 
 
 def test_a_daemon_that_fails_fails_the_job(programs, here):

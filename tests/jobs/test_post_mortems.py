@@ -44,6 +44,18 @@ def test_after_a_signal(compile_c, here, number):
     assert (stacks[0]["path"], stacks[0]["resident_bytes"]) == ("main;load_model", 32 * MIB)
 
 
+@pytest.mark.parametrize("crash", ["abort()", "*(volatile int *)8 = 1"])
+def test_what_lies_outside_rss_is_read_as_the_program_crashes(compile_c, here, crash):
+    body = f"""int main(void) {{
+      usleep(250000); /* the monitor is then at its slowest */
+      if (fallocate(memfd_create("frames", 0), 0, 0, 6 << 20) == 0) {crash};
+    }}"""
+    result = measure(compile_c(PRELUDE + body), "-t", here, code=5)
+    assert {"kind": "ram-files", "name": "memfd:frames", "bytes": 6 * MIB, "device": None} in result["job"][
+        "outside_rss"
+    ]
+
+
 def test_after_a_timeout(compile_c, here):
     result = measure(compile_c(HOARDER), "-t", here, "--timeout", 1, "--", 0, code=5)
     assert result["status"] == "timeout"

@@ -127,6 +127,8 @@ def _evidence_on_first(saved: SavedExecution, endings: Sequence[ProcessEnding]) 
         if not (seen.crashed or seen.signal == signal.SIGKILL):
             return None
         ending = replace(ending, signal=seen.signal, timed_out=False)
+    elif seen and seen.crashed:  # another thread may end the process while the hooks record its fault
+        ending = replace(ending, exit_status=None, signal=seen.signal)
     kills = oom_victims.unnamed_kills(evidence, seen.name if seen else saved.metadata.file_name)
     return replace(evidence, ending=ending, oom_kills=kills)
 
