@@ -1,4 +1,4 @@
-"""Tells which of an application's stacks are a model's. docs/applications.md has the method."""
+"""Tells which of an application's stacks are a model's. firmware_hooks/hooks/models.c has the method."""
 
 import posixpath
 import re
