@@ -74,7 +74,7 @@ def _exit_status_reports_output(
     return transcript.output_check == "failed" or (not metadata.checked and capture.finished("run"))
 
 
-class _ProfiledExecution:
+class ProfiledExecution:
     """The records of an execution, with the heap profile of each of its processes."""
 
     def __init__(self, saved: SavedExecution) -> None:
@@ -92,9 +92,8 @@ class _ProfiledExecution:
         self.first = self.heap_profiles[records.first_pid]
 
 
-def stacks_of(saved: SavedExecution) -> tuple[Stack, ...]:
+def stacks_of(parsed: ProfiledExecution) -> tuple[Stack, ...]:
     """Returns the call stacks of every process whose heap was tracked."""
-    parsed = _ProfiledExecution(saved)
     processes = {process.pid: process for process in parsed.capture.all(ProcessRecord)}
     stacks = []
     for pid, heap_profile in parsed.heap_profiles.items():
@@ -105,7 +104,7 @@ def stacks_of(saved: SavedExecution) -> tuple[Stack, ...]:
     return tuple(stacks)
 
 
-def _with_timeline(result: Result, saved: SavedExecution, parsed: _ProfiledExecution) -> Result:
+def _with_timeline(result: Result, saved: SavedExecution, parsed: ProfiledExecution) -> Result:
     """Adds the timeline and its marks. Growth is added for a service, and for a program that died as it grew."""
     metadata, ending = saved.metadata, saved.evidence.ending
     overhead = fixed_overhead(result.rss, parsed.snapshot)
@@ -131,7 +130,7 @@ def _with_timeline(result: Result, saved: SavedExecution, parsed: _ProfiledExecu
     return replace(result, growth=growth)
 
 
-def _linked_buffers(saved: SavedExecution, parsed: _ProfiledExecution, *, intact: bool) -> LinkedBuffers | None:
+def _linked_buffers(saved: SavedExecution, parsed: ProfiledExecution, *, intact: bool) -> LinkedBuffers | None:
     """Returns the buffers of the network that an application links, or None for any other job."""
     metadata, ending = saved.metadata, saved.evidence.ending
     if metadata.prediction is None or not metadata.links_a_network:
@@ -144,7 +143,7 @@ def _linked_buffers(saved: SavedExecution, parsed: _ProfiledExecution, *, intact
     return linked._replace(all_seen=linked.all_seen and intact and ended_normally)
 
 
-def _engine_rows(saved: SavedExecution, parsed: _ProfiledExecution) -> EngineRows | None:
+def _engine_rows(saved: SavedExecution, parsed: ProfiledExecution) -> EngineRows | None:
     spec, output = saved.metadata.ledger_spec, saved.evidence.output
     if spec is None:
         return None
@@ -153,7 +152,7 @@ def _engine_rows(saved: SavedExecution, parsed: _ProfiledExecution) -> EngineRow
     return RunnerRows(spec, parsed.first, parsed.snapshot, parsed.capture, read_runner_output(output).blank)
 
 
-def _measured_result(saved: SavedExecution, transcript: Transcript, parsed: _ProfiledExecution) -> Result:
+def _measured_result(saved: SavedExecution, transcript: Transcript, parsed: ProfiledExecution) -> Result:
     """Returns all the figures of an execution, with no diagnosis yet of how it ended."""
     metadata, evidence, names = saved
     capture, snapshot = parsed.capture, parsed.snapshot
@@ -195,7 +194,7 @@ def _measured_result(saved: SavedExecution, transcript: Transcript, parsed: _Pro
     return _with_timeline(result, saved, parsed)
 
 
-def _with_requests_of_others(result: Result, parsed: _ProfiledExecution, endings: list[ProcessEnding]) -> Result:
+def _with_requests_of_others(result: Result, parsed: ProfiledExecution, endings: list[ProcessEnding]) -> Result:
     """Adds to the owners the refused requests that other processes than the first have failed of."""
     first_pid = parsed.records.first_pid
     for pid in failed_after_refusal(parsed.capture, first_pid, endings):
@@ -204,7 +203,7 @@ def _with_requests_of_others(result: Result, parsed: _ProfiledExecution, endings
     return result
 
 
-def _diagnosed_result(saved: SavedExecution, parsed: _ProfiledExecution, endings: list[ProcessEnding]) -> Result:
+def _diagnosed_result(saved: SavedExecution, parsed: ProfiledExecution, endings: list[ProcessEnding]) -> Result:
     metadata, evidence, _ = saved
     transcript = transcript_of(evidence, metadata.patterns)
     result, capture, ending = _measured_result(saved, transcript, parsed), parsed.capture, evidence.ending
@@ -227,8 +226,11 @@ def _diagnosed_result(saved: SavedExecution, parsed: _ProfiledExecution, endings
     return result.adding(*unchecked_output_findings(metadata, transcript))
 
 
-def analyse_execution(saved: SavedExecution) -> Result:
-    """Returns the figures of one execution, with its status and the cause of any failure."""
-    parsed = _ProfiledExecution(saved)
+def analyse_execution(saved: SavedExecution, parsed: ProfiledExecution | None = None) -> Result:
+    """Returns the figures of one execution, with its status and the cause of any failure.
+
+    A caller that has `parsed` it already passes that on.
+    """
+    parsed = parsed or ProfiledExecution(saved)
     endings = process_endings(parsed.records)
     return with_driver_refusals(_diagnosed_result(saved, parsed, endings), saved, parsed.records, endings)

@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof.analysis import touch
-from devprof.analysis.execution import analyse_execution
+from devprof.analysis.execution import ProfiledExecution, analyse_execution
 from devprof.analysis.faults import guards, unhooked_rerun
 from devprof.analysis.faults.seen_failures import failures_of, with_failures
 from devprof.analysis.fit.fit import with_measured_fit
@@ -86,9 +86,9 @@ def _with_passes(result: Result, folder: Path) -> Result:
     return result.adding(touch.NOT_MEASURED)
 
 
-def analyse_first_pass(saved: SavedExecution) -> Result:
+def analyse_first_pass(saved: SavedExecution, parsed: ProfiledExecution | None = None) -> Result:
     """Returns the result of the measured execution, with its verdict and without any further pass."""
-    result = with_time_until_full(with_measured_fit(analyse_execution(saved), saved))
+    result = with_time_until_full(with_measured_fit(analyse_execution(saved, parsed), saved))
     return result.adding(*prediction_findings(result))
 
 
@@ -118,7 +118,12 @@ def _with_earlier_attempt(result: Result, folder: Path) -> Result:
 def analyse_measurement(folder: Path, *, suggest_deep: bool = True) -> Result:
     """Returns the result of the execution in `folder`, with all the passes that lie beside it."""
     saved = ExecutionFolder(folder).load()
-    result = first = analyse_first_pass(saved)
+    return with_further_passes(analyse_first_pass(saved), saved, folder, suggest_deep=suggest_deep)
+
+
+def with_further_passes(first: Result, saved: SavedExecution, folder: Path, *, suggest_deep: bool) -> Result:
+    """Returns the result of the `first` pass, with all the passes that lie beside it in `folder`."""
+    result = first
     if not first.ran_to_end:
         result = _with_unhooked_rerun(first, saved, ExecutionFolder(folder / UNHOOKED_PASS))
     elif saved.metadata.deep and not saved.metadata.unhooked:

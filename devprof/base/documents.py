@@ -29,14 +29,15 @@ def _mend(value: object) -> object:
     return value
 
 
-def to_json(value: object) -> bytes:
-    """Returns indented JSON that is safe to print: a terminal or a LAVA shell finds nothing in it to act on."""
+def to_json(value: object, *, indent: int = 1) -> bytes:
+    """Returns JSON that is safe to print: a terminal or a LAVA shell finds nothing in it to act on."""
     try:
         data = msgspec.json.encode(value)
     except UnicodeEncodeError:  # a file name that is not UTF-8
         data = msgspec.json.encode(_mend(msgspec.to_builtins(value)))
-    data = msgspec.json.format(data, indent=1).replace(b"<LAVA", b"\\u003cLAVA")
-    return re.sub(rb"\x7f|\xc2[\x80-\x9f]", lambda match: b"\\u%04x" % match[0][-1], data) + b"\n"
+    data = msgspec.json.format(data, indent=indent).replace(b"<LAVA", b"\\u003cLAVA")
+    data = data.replace(b"\x7f", b"\\u007f")
+    return re.sub(rb"\xc2([\x80-\x9f])", lambda match: b"\\u%04x" % match[1][0], data) + b"\n"
 
 
 class _Versions(msgspec.Struct):
@@ -58,12 +59,14 @@ class FillIn(Generic[T]):
 class StoredFile(Generic[T]):
     """One kind of stored file.
 
-    The first of `migrations` takes format 1 to format 2, and so on; adding one raises the format that is written.
+    The first of `migrations` takes format 1 to format 2, and so on; adding one raises the format that is written. A
+    large file that only programs read `is_compact`, and has no white space.
     """
 
     what: str
     contents: type[T]
     migrations: tuple[Migration | FillIn[T], ...] = ()
+    is_compact: bool = False
 
     @property
     def version(self) -> int:
@@ -73,7 +76,7 @@ class StoredFile(Generic[T]):
         return {"format": self.version, **msgspec.to_builtins(value, str_keys=True)}
 
     def save(self, path: Path, value: T, *, durable: bool = False) -> None:
-        write_atomically(path, to_json(self.stamped(value)), durable=durable)
+        write_atomically(path, to_json(self.stamped(value), indent=-1 if self.is_compact else 1), durable=durable)
 
     def load(self, path: Path) -> T:
         return self.decode(read_limited(path, MOST_BYTES, self.what), path)

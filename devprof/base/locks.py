@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 from devprof.base.deadline import Deadline, pause
 from devprof.base.progress import Task
@@ -14,26 +15,26 @@ from devprof.base.text import decode_output
 from devprof.errors import BoardError, InputError
 
 
+def _try_lock(file: IO[bytes]) -> bool:
+    """Locks a file until it is closed, and returns False if another holds it."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def locked(path: Path, seconds: float = 3600) -> Iterator[None]:
     """Holds a lock shared by all devprof processes and threads on this machine."""
-    import filelock
-
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path)
     deadline = Deadline(seconds)
-    while True:
-        try:
-            lock.acquire(blocking=False)
-            break
-        except filelock.Timeout:
+    with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644), "rb") as file:
+        while not _try_lock(file):
             if deadline.passed:
-                raise InputError(f"Another devprof is using {path.parent}.", "Wait for it to end.") from None
+                raise InputError(f"Another devprof is using {path.parent}.", "Wait for it to end.")
             pause(0.05)
-    try:
         yield
-    finally:
-        lock.release()
 
 
 def holder_name() -> str:
@@ -75,11 +76,7 @@ def machine_wide_lock(name: str, what: str, seconds: float, task: Task) -> Itera
     with open(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b", buffering=0) as file:
 
         def attempt() -> str | None:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return decode_output(os.pread(file.fileno(), 200, 0))
-            return None
+            return None if _try_lock(file) else decode_output(os.pread(file.fileno(), 200, 0))
 
         wait_for_lock(attempt, what, seconds, task)
         file.truncate(0)

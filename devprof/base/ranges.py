@@ -57,6 +57,9 @@ class RangeSet:
 
     def length_within(self, start: int, end: int) -> int:
         """Returns the number of bytes from `start` to `end` that are in the set."""
+        index = bisect_right(self._edges, start)
+        if index < len(self._edges) and start < end <= self._edges[index]:  # the usual case: all inside, or all outside
+            return end - start if index % 2 else 0
         edges = self._edges_within(start, end)
         return sum(edges[1::2]) - sum(edges[::2])
 

@@ -25,7 +25,7 @@ DUMPS, DUMP_ORDER = "debug", comparison.DUMP_ORDER
 STACKS_FILE = "stacks.json"
 
 METADATA = StoredFile("file of metadata", JobMetadata, (FillIn(metadata_to_format_2),))
-NAMES = StoredFile("file of names", Names)
+NAMES = StoredFile("file of names", Names, is_compact=True)
 EVIDENCE = StoredFile("file of evidence", Evidence)
 
 

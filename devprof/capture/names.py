@@ -29,7 +29,7 @@ class InlineFrame(Value, frozen=True, kw_only=True):
     source: str | None
 
 
-class CodeName(Value, frozen=True, kw_only=True, omit_defaults=True):
+class CodeName(Value, frozen=True, kw_only=True, omit_defaults=True, cache_hash=True):
     """The function and the source lines of the instruction at `address` in its file.
 
     `symbol` is the mangled name of the function that holds it, and `function` the readable one. `frames` are its own

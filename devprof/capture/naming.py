@@ -1,15 +1,20 @@
 """Looks up the names for an execution's records, in the host's copies of the program's files."""
 
+import contextlib
 import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
+from devprof import __version__
+from devprof.base.files import write_atomically
+from devprof.base.folders import cache_dir, cache_key
 from devprof.base.units import KIB
 from devprof.capture import older_formats
 from devprof.capture.ending_records import EndingRecord
@@ -26,7 +31,7 @@ from devprof.capture.names import (
     is_runtime_library,
     is_shared_library,
 )
-from devprof.capture.parsing import Records, parse_records
+from devprof.capture.parsing import Records, parse_stream
 from devprof.capture.profiles import Profile, read_profiles
 from devprof.capture.records import (
     CodeRecord,
@@ -36,16 +41,12 @@ from devprof.capture.records import (
     UntaggedRecord,
 )
 from devprof.capture.snapshot import image_name, program_name
-from devprof.formats.binutils import InlineChains, SourceLine, ToolFinder, demangle, source_lines
+from devprof.formats.binutils import InlineChains, SourceLine, ToolFinder, demangle, find_symbolizer, source_lines
 from devprof.formats.calls import CALL_BYTES, called_address, end_of_call
-from devprof.formats.debug_files import best_for_names, debug_info
+from devprof.formats.debug_files import DebugInfo, best_for_names, debug_info
 from devprof.formats.symbols import SymbolTable, symbols_of, variable_name
 
 _LARGE_OBJECT = 64 * KIB
-# A snapshot may have megabytes of other records.
-_WITH_ADDRESSES = re.compile(
-    rf"devprof: (?:start|code|image|site|untagged|fault|overrun-call|profile|file|stack|{older_formats.FRAME_TAG})\b.*"
-)
 # What a compiler adds to the name of a function's copy or part.
 _CLONE_SUFFIX = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|llvm|localalias|\d+))+$")
 
@@ -66,11 +67,8 @@ class HostCopies(NamedTuple):
 def _offsets_by_file(records: Records) -> dict[str, set[int]]:
     """Returns the offsets of the calls that records give as single addresses, by the path of their file."""
     code = records.all(CodeRecord)
-    callers = {
-        record.caller
-        for record in records.in_order
-        if isinstance(record, UntaggedRecord | FaultRecord | OverrunCallRecord) and record.caller
-    }
+    with_callers = records.all(UntaggedRecord) + records.all(FaultRecord) + records.all(OverrunCallRecord)
+    callers = {record.caller for record in with_callers if record.caller}
     callers.update(*older_formats.return_addresses(records).values())
     offsets: dict[str, set[int]] = defaultdict(set)
     for caller in callers:
@@ -101,12 +99,10 @@ def _function_symbol(table: SymbolTable, address: int, chain: list[SourceLine]) 
     return None
 
 
-def _name_addresses(
-    files: list[Path], addresses: set[int], copies: HostCopies, *, with_lines: bool
+def _read_names(
+    table: SymbolTable, info: DebugInfo | None, addresses: Sequence[int], copies: HostCopies
 ) -> dict[int, CodeName]:
-    table = symbols_of(best_for_names(files))
     chains: InlineChains = {address: [] for address in addresses}
-    info = debug_info(files, copies.locate) if with_lines else None
     if info:
         for address, chain in source_lines(copies.find_tool, info, addresses).items():
             chains[address] = [line._replace(symbol=_plain_symbol(line.symbol)) for line in chain]
@@ -126,6 +122,36 @@ def _name_addresses(
             has_split_dwarf=info is not None and info.is_split,
         )
     return names
+
+
+def _lacked_a_tool(names: Collection[CodeName], *, has_lines: bool) -> bool:
+    """Says whether names look as they do without c++filt or addr2line, either of which may yet be installed."""
+    mangled = [name for name in names if (name.symbol or "").startswith("_Z")]
+    if mangled and all(name.function == name.symbol for name in mangled):
+        return True
+    return has_lines and not any(name.frames for name in names)
+
+
+def _name_addresses(
+    files: list[Path], addresses: set[int], copies: HostCopies, *, with_lines: bool
+) -> dict[int, CodeName]:
+    """Returns the name of each address in a build. They are slow to read, so they are cached by its build id."""
+    file = best_for_names(files)
+    table, info = symbols_of(file), debug_info(files, copies.locate) if with_lines else None
+    # A stripped copy has the same build id, and so has every build whose makefile gives a fixed one.
+    build = table.build_id or file, (status := file.stat()).st_size, status.st_mtime_ns
+    readers = info and table.has_dwarf and (info.alt_file, find_symbolizer())
+    cache = cache_dir() / "names" / cache_key(__version__, build, readers, copies.source_root)
+    known: dict[int, CodeName] = {}
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        known = msgspec.msgpack.decode(cache.read_bytes(), type=dict[int, CodeName])
+    if missing := sorted(addresses - known.keys()):
+        known |= _read_names(table, info, missing, copies)
+        # A .dwo file that is missing may yet come back.
+        if not (info and info.is_split) and not _lacked_a_tool(known.values(), has_lines=bool(readers)):
+            with contextlib.suppress(OSError, UnicodeError):
+                write_atomically(cache, msgspec.msgpack.encode(known))
+    return {address: known[address] for address in addresses}
 
 
 def _called_addresses(files: list[Path], return_addresses: set[int]) -> dict[int, int]:
@@ -151,7 +177,8 @@ def _starts_a_function(name: CodeName) -> bool:
 
 
 def _name_calls(files: list[Path], return_addresses: set[int], copies: HostCopies, path: str) -> dict[int, CodeName]:
-    instructions = {address: end_of_call(symbols_of(files[0]).machine, address) - 1 for address in return_addresses}
+    machine = symbols_of(files[0]).machine
+    instructions = {address: end_of_call(machine, address) - 1 for address in return_addresses}
     called = _called_addresses(files, return_addresses)
     wanted = {*instructions.values(), *called.values()}
     names = _name_addresses(files, wanted, copies, with_lines=not is_runtime_library(path))
@@ -165,7 +192,7 @@ def _name_calls(files: list[Path], return_addresses: set[int], copies: HostCopie
 def _names_of_calls(profiles: Iterable[Profile], copies: HostCopies) -> dict[str, dict[int, CodeName]]:
     addresses: dict[tuple[str, str], set[int]] = defaultdict(set)
     for profile in profiles:
-        for call in itertools.chain.from_iterable(profile.calls.values()):
+        for call in set(itertools.chain.from_iterable(profile.calls.values())):
             if call.file and not is_hooks_library(call.file.path):
                 addresses[call.file.path, call.file.build_id].add(call.address)
     return {
@@ -214,8 +241,9 @@ def _program_layout(file: Path, copies: HostCopies) -> ProgramLayout | None:
     if not table.code:
         return None
     weight_symbols = frozenset(copies.weight_symbols)
-    weights = {symbol for symbol in table.objects if weight_symbols and variable_name(symbol.name) in weight_symbols}
-    notable = [symbol for symbol in table.objects if symbol in weights or symbol.end - symbol.start >= _LARGE_OBJECT]
+    objects = table.objects.of_size(1 if weight_symbols else _LARGE_OBJECT)
+    weights = {symbol for symbol in objects if variable_name(symbol.name) in weight_symbols}
+    notable = [symbol for symbol in objects if symbol in weights or symbol.end - symbol.start >= _LARGE_OBJECT]
     readable = demangle(copies.find_tool, [symbol.name for symbol in notable])
     return ProgramLayout(
         code=tuple((section.start, section.end) for section in table.code),
@@ -228,7 +256,7 @@ def _program_layout(file: Path, copies: HostCopies) -> ProgramLayout | None:
 
 
 def _other_programs(further_snapshots: str, copies: HostCopies) -> dict[str, ProgramLayout]:
-    images = Records(parse_records(_WITH_ADDRESSES.findall(further_snapshots))).all(ImageRecord)
+    images = Records(parse_stream(further_snapshots)).all(ImageRecord)
     paths = {image.path for image in images if not is_shared_library(image_name(image))}
     files = {path: file for path in sorted(paths) if (file := _best_copy(path, copies))}
     return {path: layout for path, file in files.items() if (layout := _program_layout(file, copies))}
@@ -236,9 +264,8 @@ def _other_programs(further_snapshots: str, copies: HostCopies) -> dict[str, Pro
 
 def look_up_names(evidence: Evidence, copies: HostCopies) -> Names:
     """Returns the names of all the code and data that the evidence points at."""
-    snapshot = parse_records(_WITH_ADDRESSES.findall(evidence.snapshot))
-    capture = Capture(parse_records(_WITH_ADDRESSES.findall(evidence.capture)))
-    records = Records([*snapshot, *capture.in_order, *parse_records(evidence.endings.splitlines())])
+    capture = Capture(parse_stream(evidence.capture))
+    records = Records([*parse_stream(evidence.snapshot), *capture.in_order, *parse_stream(evidence.endings)])
     code = {}
     for path, offsets in sorted(_offsets_by_file(records).items()):
         if files := copies.locate(path, ""):

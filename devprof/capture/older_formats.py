@@ -19,9 +19,8 @@ from devprof.capture.profiles import Call, ProcessStacks, StackTable, sites_at
 from devprof.capture.records import MARK, CodeRecord, FileRecord, Record, SiteRecord, UnknownRecord
 from devprof.model.rows import BY_LABEL
 
-FRAME_TAG = "frame"
 _CALLER = re.compile(r" caller=(0x[0-9a-f]{1,16}) ")
-_FRAME = re.compile(rf"{MARK}{FRAME_TAG} stack=(\d{{1,20}}) caller=(0x[0-9a-f]{{1,16}}) ")
+_FRAME = re.compile(rf"{MARK}frame stack=(\d{{1,20}}) caller=(0x[0-9a-f]{{1,16}}) ")
 
 
 def metadata_to_format_2(metadata: JobMetadata) -> JobMetadata:

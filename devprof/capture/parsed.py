@@ -5,7 +5,7 @@ from functools import cached_property
 from devprof.capture import older_formats
 from devprof.capture.folder import SavedExecution
 from devprof.capture.hooks import Capture
-from devprof.capture.parsing import Records, parse_records
+from devprof.capture.parsing import Records, parse_stream
 from devprof.capture.profiles import ProcessStacks, read_profiles
 from devprof.capture.records import CodeRecord
 from devprof.capture.snapshot import Snapshot, further_snapshots
@@ -20,7 +20,7 @@ class ParsedExecution:
 
     @cached_property
     def capture(self) -> Capture:
-        return Capture(older_formats.with_stack_ids(parse_records(self._evidence.capture.splitlines())))
+        return Capture(older_formats.with_stack_ids(parse_stream(self._evidence.capture)))
 
     @cached_property
     def snapshot(self) -> Snapshot:
@@ -42,11 +42,11 @@ class ParsedExecution:
 
     @cached_property
     def timeline(self) -> Records:
-        return Records(parse_records(self._evidence.timeline.splitlines()))
+        return Records(parse_stream(self._evidence.timeline))
 
     @cached_property
     def endings(self) -> Records:
-        return Records(parse_records(self._evidence.endings.splitlines()))
+        return Records(parse_stream(self._evidence.endings))
 
     @cached_property
     def code(self) -> list[CodeRecord]:

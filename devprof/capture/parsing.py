@@ -10,7 +10,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import msgspec
@@ -38,7 +38,7 @@ RECORD_TYPES = _record_types()
 def _number(text: str) -> int:
     if not _NUMBER.fullmatch(text):
         raise ValueError(text)
-    return int(text, 16 if text.startswith("0x") else 10)
+    return int(text, 16 if "x" in text else 10)
 
 
 def _flag(text: str) -> bool:
@@ -54,47 +54,50 @@ _READERS: dict[object, Callable[[str], object]] = {
 }
 
 
-class _Key(NamedTuple):
-    """A key of a record: its name in the line and in the class, and the function that reads its value."""
+class _Parser:
+    """Makes the records of one type from their `key=value` words."""
 
-    written: str
-    attribute: str
-    read: Callable[[str], object]
-    required: bool
+    def __init__(self, type_name: str) -> None:
+        self._name, self._type = type_name, RECORD_TYPES[type_name]
+        self._fields = {field.encode_name: field for field in msgspec.structs.fields(self._type)}
+        # Most words of a long stream repeat, as the sizes and the stacks of its blocks do.
+        self._read = functools.lru_cache(maxsize=4096)(self._read_word)
+
+    def _read_word(self, word: str) -> tuple[str, object] | None:
+        """Returns a word's attribute and value, or None if the class has no such key."""
+        key, _, text = word.partition("=")
+        field = self._fields.get(key)
+        try:
+            return (field.name, _READERS[field.type](text)) if field else None
+        except ValueError:
+            raise ValueError(f"`{key}` of `{self._name}` is not a number") from None
+
+    def record(self, words: list[str], line: str) -> Record:
+        try:
+            values: dict[str, Any] = dict(filter(None, map(self._read, words)), line=line)
+            return self._type(**values)
+        except ValueError as error:
+            return MalformedRecord(problem=str(error), line=line)
+        except TypeError:
+            key = next(key for key, field in self._fields.items() if field.required and field.name not in values)
+            return MalformedRecord(problem=f"`{self._name}` has no `{key}`", line=line)
 
 
-@functools.cache
-def _keys(type_name: str) -> list[_Key]:
-    return [
-        _Key(field.encode_name, field.name, _READERS[field.type], field.required)
-        for field in msgspec.structs.fields(RECORD_TYPES[type_name])
-        if field.name != "line"
-    ]
-
-
-def _typed(type_name: str, written: dict[str, str], line: str) -> Record:
-    values: dict[str, Any] = {}
-    for key in _keys(type_name):
-        if key.written in written:
-            try:
-                values[key.attribute] = key.read(written[key.written])
-            except ValueError:
-                return MalformedRecord(problem=f"`{key.written}` of `{type_name}` is not a number", line=line)
-        elif key.required:
-            return MalformedRecord(problem=f"`{type_name}` has no `{key.written}`", line=line)
-    return RECORD_TYPES[type_name](line=line, **values)
+_parser = functools.cache(_Parser)
 
 
 def parse_record(line: str) -> Record | None:
     """Returns the record in `line`, whatever stands before or after it, or None if its checksum does not hold."""
-    start = line.rfind(MARK)
-    match = _LINE.match(line, start) if start >= 0 else None
-    if match is None or zlib.crc32(match[1].encode()) != int(match[2], 16):
+    match = _LINE.match(line, max(0, line.rfind(MARK)))
+    if match is None:
         return None
-    type_name, *pairs = match[1].split(" ")
+    whole, body, checksum = match.group(0, 1, 2)
+    if zlib.crc32(body.encode()) != int(checksum, 16):
+        return None
+    type_name, *words = body.split(" ")
     if type_name not in RECORD_TYPES:
-        return UnknownRecord(line=match[0])
-    return _typed(type_name, dict(pair.split("=", 1) for pair in pairs), match[0])
+        return UnknownRecord(line=whole)
+    return _parser(type_name).record(words, whole)
 
 
 R = TypeVar("R", bound=Record)
@@ -118,10 +121,10 @@ class Records:
 
 def parse_records(lines: Iterable[str]) -> list[Record]:
     """Returns the records in some lines, and skips every line that has none."""
-    return [record for record in map(parse_record, lines) if record is not None]
+    return list(filter(None, map(parse_record, lines)))
 
 
-@functools.lru_cache(maxsize=3)
+@functools.lru_cache(maxsize=8)
 def parse_stream(text: str) -> tuple[Record, ...]:
     """Returns the records of a long stream, which several steps of one analysis read."""
     return tuple(parse_records(text.splitlines()))

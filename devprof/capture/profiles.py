@@ -1,5 +1,6 @@
 """Reads the heap profile of each process: its call stacks, and what they held."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -69,7 +70,9 @@ def _frames_by_stack(records: Records) -> dict[int, tuple[Call | PythonCall | Mo
     files = {record.id: record for record in records.all(FileRecord)}
     names = {record.id: record for record in records.all(NameRecord)}
 
-    def frame(file: int, address: int) -> Call | PythonCall | ModelTie:
+    @functools.cache
+    def frame(written: tuple[str, str]) -> Call | PythonCall | ModelTie:
+        file, address = int(written[0]), int(written[1], 16)
         name, number = names.get(address >> _NUMBER_BITS), address % (1 << _NUMBER_BITS)
         if file == _PYTHON_FRAME and name:
             return PythonCall(name.text, name.file, number)
@@ -79,7 +82,7 @@ def _frames_by_stack(records: Records) -> dict[int, tuple[Call | PythonCall | Mo
 
     frames: dict[int, tuple[Call | PythonCall | ModelTie, ...]] = {}
     for stack in records.all(StackRecord):
-        own = tuple(frame(int(file), int(address, 16)) for file, address in _CALL.findall(stack.calls))
+        own = tuple(map(frame, _CALL.findall(stack.calls)))
         joined = frames.get(stack.joins or 0, ())
         frames[stack.id] = (own + joined[max(0, len(joined) - stack.shared) :])[:_MOST_FRAMES]
     return frames
@@ -145,10 +148,15 @@ def _whole_profiles(records: Iterable[Record]) -> Iterator[Profile]:
             body.append(record)
 
 
+@functools.lru_cache(maxsize=1)
+def _profiles_in(stacks: str) -> tuple[Profile, ...]:
+    """Returns the profiles of a stream, which is read once to look up its names and then to analyse it."""
+    return tuple(_whole_profiles(parse_stream(stacks)))
+
+
 def read_profiles(stacks: str, capture: Records) -> dict[int, Profile]:
     """Returns each whole profile, by pid.
 
     The monitor writes them to `stacks`. A first process that could not share its profile writes it to `capture` itself.
     """
-    records = [*capture.in_order, *parse_stream(stacks)]
-    return {profile.header.pid: profile for profile in _whole_profiles(records)}
+    return {profile.header.pid: profile for profile in (*_whole_profiles(capture.in_order), *_profiles_in(stacks))}

@@ -397,7 +397,7 @@ class ProfileRecord(Record, frozen=True, kw_only=True, tag="profile"):
     has_python: bool = field(name="python", default=False)
 
 
-class FileRecord(Record, frozen=True, kw_only=True, tag="file"):
+class FileRecord(Record, frozen=True, kw_only=True, cache_hash=True, tag="file"):
     """A file that holds code."""
 
     id: int

@@ -16,12 +16,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from devprof.base.files import write_atomically
-from devprof.base.folders import cache_dir, cache_key
 from devprof.base.tools import run_tool
 from devprof.errors import DevprofError
 from devprof.formats.debug_files import DebugInfo
-from devprof.formats.symbols import file_version, symbols_of
+from devprof.formats.symbols import symbols_of
 
 # Gives the path of one of the toolchain's programs.
 ToolFinder = Callable[[str], str]
@@ -32,7 +30,7 @@ _ANSWER = re.compile(
 )
 _MANGLED = re.compile(r"_Z[\w.$]{1,4000}")
 # Within the kernel's limit on arguments, even for the longest names.
-_NAMES_AT_ONCE = 200
+_NAMES_AT_ONCE = 400
 # Debian's packages of one release add its number to the name. The first with JSON output is 13.
 _SYMBOLIZERS = ("llvm-symbolizer", *(f"llvm-symbolizer-{release}" for release in range(30, 12, -1)))
 
@@ -155,33 +153,16 @@ def _ask_symbolizer(info: DebugInfo, addresses: Sequence[int]) -> InlineChains:
     return found
 
 
-def _read_lines(find_tool: ToolFinder, info: DebugInfo, addresses: Sequence[int]) -> InlineChains:
+def source_lines(find_tool: ToolFinder, info: DebugInfo, addresses: Sequence[int]) -> InlineChains:
+    """Returns the source lines of those addresses in a file that have any."""
     table = symbols_of(info.file)
+    if not table.has_dwarf:
+        return {}
     if info.is_split:
         return _ask_symbolizer(info, addresses)
     if table.has_debug_addr and not table.alt_link:
         return _ask_symbolizer(info, addresses) or _ask_addr2line(find_tool, info, addresses)
-    found = _ask_addr2line(find_tool, info, addresses)
-    return found if found or not table.has_dwarf else _ask_symbolizer(info, addresses)
-
-
-def source_lines(find_tool: ToolFinder, info: DebugInfo, addresses: Collection[int]) -> InlineChains:
-    """Returns the source lines of addresses in a file.
-
-    Reading debug information is slow, so one call of a tool serves all that are not cached.
-    """
-    cache = cache_dir() / "source-lines" / cache_key(info, file_version(info.file), find_symbolizer())
-    known: InlineChains = {}
-    with contextlib.suppress(OSError, msgspec.DecodeError):
-        known = msgspec.json.decode(cache.read_bytes(), type=InlineChains)
-    if missing := sorted(set(addresses) - known.keys()):
-        known |= _read_lines(find_tool, info, missing)
-        # A file without any lines is quick to ask again. A .dwo file that is missing may yet come back.
-        if any(known.values()):
-            known |= {address: [] for address in missing if address not in known and not info.is_split}
-            with contextlib.suppress(OSError, UnicodeError):
-                write_atomically(cache, msgspec.json.encode(known))
-    return {address: known.get(address, []) for address in addresses}
+    return _ask_addr2line(find_tool, info, addresses) or _ask_symbolizer(info, addresses)
 
 
 def demangle(find_tool: ToolFinder, symbols: Collection[str]) -> dict[str, str]:

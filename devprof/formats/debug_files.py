@@ -73,7 +73,7 @@ def best_for_names(files: Sequence[Path]) -> Path:
         table = symbols_of(file)
         return table.has_dwarf, table.is_whole, len(table.functions)
 
-    return max(files, key=worth)
+    return max(files, key=worth) if len(files) > 1 else files[0]
 
 
 @functools.lru_cache(maxsize=32)

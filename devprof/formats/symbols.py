@@ -8,8 +8,9 @@ import itertools
 import lzma
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ _OBJECT, _FUNCTION = 1, 2
 # The hooks keep no more of a build id than this.
 _NOTE_HEADER_BYTES, _LONGEST_BUILD_ID = 16, 20
 _MOST_MINI_DEBUG_INFO_BYTES = 256 * MIB
+# A symbol's start, its end, and the offset of its name.
+_Entry = tuple[int, int, int]
 
 
 class Symbol(NamedTuple):
@@ -56,17 +59,20 @@ class AltLink(NamedTuple):
 
 
 class Symbols:
-    """Symbols in the order of their addresses. A large library has very many, so a name is read only when asked for."""
+    """The symbols of one type. A large library has very many, so they are read and sorted only when asked for."""
 
     def __init__(self) -> None:
-        self._entries: list[tuple[int, int, int]] = []
+        self._sources: list[Callable[[], list[_Entry]]] = []
         self._names = b""
 
-    def add(self, entries: list[tuple[int, int, int]], names: bytes) -> None:
-        """Adds symbols, each as its start, its end and the offset of its name in `names`."""
-        if earlier := len(self._names):
-            entries = [(start, end, earlier + name) for start, end, name in entries]
-        self._entries, self._names = sorted(self._entries + entries), self._names + names
+    def add(self, read_entries: Callable[[int], list[_Entry]], names: bytes) -> None:
+        """Adds a table. `read_entries` is given the offset at which its `names` lie among all."""
+        self._sources.append(functools.partial(read_entries, len(self._names)))
+        self._names += names
+
+    @functools.cached_property
+    def _entries(self) -> list[_Entry]:
+        return sorted(itertools.chain.from_iterable(read() for read in self._sources))
 
     def _symbol(self, start: int, end: int, name: int) -> Symbol:
         return Symbol(start, end, decode_output(self._names[name : self._names.find(b"\0", name)]))
@@ -76,6 +82,10 @@ class Symbols:
 
     def __iter__(self) -> Iterator[Symbol]:
         return itertools.starmap(self._symbol, self._entries)
+
+    def of_size(self, least: int) -> list[Symbol]:
+        """Returns the symbols of at least so many bytes, in the order of their addresses."""
+        return [self._symbol(start, end, name) for start, end, name in self._entries if end - start >= least]
 
     def at(self, address: int) -> Symbol | None:
         """Returns the symbol in which an address lies. Of several names for it, that is the last in the alphabet."""
@@ -125,27 +135,25 @@ class SymbolTable:
         return self.functions.at(address)
 
 
-def _entries(file: Any, header: Any, wanted: int) -> list[tuple[int, int, int]]:
-    """Returns the start, the end and the name's offset of each symbol of one type.
-
-    pyelftools takes some 40 µs for each.
-    """
-    file.stream.seek(header["sh_offset"])
-    data = file.stream.read(header["sh_size"] // (header["sh_entsize"] or 1) * header["sh_entsize"])
-    if file.elfclass == 64:
+def _read_entries(data: bytes, bits: int, wanted: int, mask: int, names_at: int) -> list[_Entry]:
+    """Returns the symbols of one type in a table. pyelftools takes some 40 µs for each."""
+    if bits == 64:
         entries = struct.iter_unpack("<IB3xQQ", data)
-        return [(at, at + size, name) for name, info, at, size in entries if info & 15 == wanted and size and at]
-    mask = ~1 if wanted == _FUNCTION and file["e_machine"] == "EM_ARM" else ~0  # the low bit marks Thumb code
-    entries = struct.iter_unpack("<IIIB3x", data)
+    else:
+        entries = map(itemgetter(0, 3, 1, 2), struct.iter_unpack("<IIIB3x", data))
     return [
-        (at & mask, (at & mask) + size, name) for name, at, size, info in entries if info & 15 == wanted and size and at
+        (at & mask, (at & mask) + size, names_at + name)
+        for name, info, at, size in entries
+        if info & 15 == wanted and size and at
     ]
 
 
 def _add_symbols(table: SymbolTable, file: Any, header: Any) -> None:
-    names = file.get_section(header["sh_link"]).data()
-    table.functions.add(_entries(file, header, _FUNCTION), names)
-    table.objects.add(_entries(file, header, _OBJECT), names)
+    names, data = file.get_section(header["sh_link"]).data(), elf.section_bytes(file, header)
+    data = data[: len(data) - len(data) % file.structs.Elf_Sym.sizeof()]
+    code_mask = ~1 if file["e_machine"] == "EM_ARM" else ~0  # the low bit marks Thumb code
+    table.functions.add(functools.partial(_read_entries, data, file.elfclass, _FUNCTION, code_mask), names)
+    table.objects.add(functools.partial(_read_entries, data, file.elfclass, _OBJECT, ~0), names)
 
 
 def _add_mini_debug_info(table: SymbolTable, packed: bytes) -> None:

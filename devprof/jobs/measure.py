@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof.analysis.execution import stacks_of
+from devprof.analysis.execution import ProfiledExecution, stacks_of
 from devprof.analysis.faults import guards, unhooked_rerun
 from devprof.analysis.faults.seen_failures import failures_of
 from devprof.analysis.measurement import (
@@ -19,13 +19,12 @@ from devprof.analysis.measurement import (
     analyse_first_pass,
     analyse_measurement,
     has_measured_buffers,
+    with_further_passes,
 )
 from devprof.base.files import write_atomically
 from devprof.board.execute import fetch_folder
-from devprof.capture.ending_records import EndingRecord
 from devprof.capture.evidence import Evidence
 from devprof.capture.folder import DUMP_ORDER, DUMPS, STACKS_FILE, ExecutionFolder, SavedExecution
-from devprof.capture.parsing import Records, parse_records
 from devprof.engines.interface import Case
 from devprof.errors import BoardError
 from devprof.jobs.context import JobContext, RunMode, execute, send
@@ -61,38 +60,18 @@ def _deep_passes(first: Result, saved: SavedExecution) -> Iterator[tuple[RunMode
             yield RunMode(variables={"DEVPROF_GUARD": side}), name, f"guarding the {side} of each buffer"
 
 
-def _run_deep_passes(context: JobContext, case: Case, folder: Path) -> None:
-    saved = ExecutionFolder(folder).load()
-    first = analyse_first_pass(saved)
-    if context.staged.unhooked:
-        return
+def _run_deep_passes(context: JobContext, case: Case, folder: Path, first: Result, saved: SavedExecution) -> None:
     for mode, name, activity in _deep_passes(first, saved):
         if _run_again(context, case, mode, folder / name, activity).lost:
             return
 
 
-def _may_have_failed(evidence: Evidence) -> bool:
-    """Says whether the run may have failed. This spares one that went well from being analysed twice."""
-    if evidence.ending is None:
-        return False
-    endings = Records(parse_records(evidence.endings.splitlines())).all(EndingRecord)
-    return evidence.ending.exit_status != 0 or bool(evidence.oom_kills) or any(ending.status for ending in endings)
-
-
-def _rerun_unhooked_if_in_doubt(context: JobContext, case: Case, folder: Path) -> Evidence | None:
-    """Runs the program again without the hooks if they may have caused its failure, and returns that evidence."""
-    saved = ExecutionFolder(folder).load()
-    if not unhooked_rerun.may_be_caused_by_hooks(analyse_first_pass(saved), saved):
-        return None
+def _rerun_unhooked(context: JobContext, case: Case, folder: Path) -> Evidence:
+    """Runs the program again without the hooks, and returns that evidence."""
     context.session.agent.kill_all()  # what the first run left would take the second one's memory
     (sent,) = send(context, [case])
     sent = sent._replace(metadata=replace(sent.metadata, unhooked=unhooked_rerun.WITHOUT_HOOKS))
     return execute(context, sent, _CONTROL, folder / UNHOOKED_PASS, "running again, without the hooks")
-
-
-def save_stacks(folder: Path) -> None:
-    """Writes the named stacks of the execution in `folder` beside its evidence."""
-    STACKS.save(folder / STACKS_FILE, Stacks(stacks=stacks_of(ExecutionFolder(folder).load())))
 
 
 def relative_to_job(job_folder: Path, place: Path, result: Result) -> Result:
@@ -131,21 +110,24 @@ def measure_case(context: JobContext, case: Case, folder: Path, activity: str, *
         ExecutionFolder(folder / name).clear()
     (sent,) = send(context, [case])
     evidence = execute(context, sent, RunMode(outlasts_interrupt=True), folder, activity)
-    save_stacks(folder)
+    saved = ExecutionFolder(folder).load()
+    parsed = ProfiledExecution(saved)
+    STACKS.save(folder / STACKS_FILE, Stacks.of(stacks_of(parsed)))
+    first = analyse_first_pass(saved, parsed)
     if evidence.interrupted:
-        return analyse_measurement(folder, suggest_deep=False)
+        return with_further_passes(first, saved, folder, suggest_deep=False)
     try:
         if not evidence.lost:
             _fetch_dumps(context, folder)
-        if context.metadata.rerun and _may_have_failed(evidence):
-            evidence = _rerun_unhooked_if_in_doubt(context, case, folder) or evidence
-        if context.request.deep and not evidence.lost:
-            _run_deep_passes(context, case, folder)
+        if context.metadata.rerun and unhooked_rerun.may_be_caused_by_hooks(first, saved):
+            evidence = _rerun_unhooked(context, case, folder)
+        if context.request.deep and not evidence.lost and not context.staged.unhooked:
+            _run_deep_passes(context, case, folder, first, saved)
     except BoardError as error:
-        result = analyse_measurement(folder, suggest_deep=False)
+        result = with_further_passes(first, saved, folder, suggest_deep=False)
         # A program that has failed keeps its status, whatever becomes of the board afterwards.
         return result.failing(error, context.session.task.current) if result.ran_to_end else result
-    return analyse_measurement(folder, suggest_deep=suggest_deep)
+    return with_further_passes(first, saved, folder, suggest_deep=suggest_deep)
 
 
 class Measurement(Procedure):

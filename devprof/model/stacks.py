@@ -1,10 +1,13 @@
 """Call stacks, and the sites that are named after them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from devprof.base.documents import StoredFile
+import msgspec
+from msgspec.structs import replace
+
+from devprof.base.documents import JsonObject, StoredFile
 from devprof.model.value import Value
 
 # The start of a `device` that is a dma-buf. The name of its exporter follows, if that is known.
@@ -35,7 +38,7 @@ def combined_error(errors: Iterable[int]) -> int:
     return round(math.hypot(*errors))
 
 
-class Frame(Value, frozen=True, kw_only=True):
+class Frame(Value, frozen=True, kw_only=True, omit_defaults=True, cache_hash=True):
     """A function in a stack, with the line from which it called the next. One that has no name is `module+0x1234`."""
 
     function: str
@@ -43,8 +46,8 @@ class Frame(Value, frozen=True, kw_only=True):
     module: str | None = None
 
 
-class Stack(Value, frozen=True, kw_only=True):
-    """What one call stack held, as `stacks.json` has it. `frames` begin with the outermost; the rest have none.
+class Stack(Value, frozen=True, kw_only=True, omit_defaults=True):
+    """What one call stack held. `frames` begin with the outermost; the rest have none.
 
     `bytes` and `blocks` are from the peak of the process's heap, and so 0 for a mapping. `requested_bytes` and
     `resident_bytes` are from the peak of its RSS, and None where there is no snapshot of that. `site` is the index of
@@ -64,9 +67,51 @@ class Stack(Value, frozen=True, kw_only=True):
 
 
 class Stacks(Value, frozen=True, kw_only=True):
-    """The contents of `stacks.json`, which `Result.stacks_file` names."""
+    """The contents of `stacks.json`, which `Result.stacks_file` names. It is a tree that has each frame once.
 
-    stacks: tuple[Stack, ...] = ()
+    Each of the `calls` is the index of its caller among them, or -1, and that of its frame among `frames`. Each of
+    the `leaves` is the index of a stack's innermost call, or -1, and that stack without its frames.
+    """
+
+    frames: tuple[Frame, ...] = ()
+    calls: tuple[tuple[int, int], ...] = ()
+    leaves: tuple[tuple[int, Stack], ...] = ()
+
+    def __post_init__(self) -> None:
+        for index, (caller, frame) in enumerate(self.calls):
+            if not (-1 <= caller < index and 0 <= frame < len(self.frames)):
+                raise ValueError(f"call {index} has no caller or no frame")
+        if not all(-1 <= call < len(self.calls) for call, _ in self.leaves):
+            raise ValueError("a stack has no call")
+
+    @classmethod
+    def of(cls, stacks: Iterable[Stack]) -> "Stacks":
+        """Returns the tree of some stacks."""
+        frames: dict[Frame, int] = {}
+        calls: dict[tuple[int, int], int] = {}
+        leaves = []
+        for stack in stacks:
+            call = -1
+            for frame in stack.frames:
+                call = calls.setdefault((call, frames.setdefault(frame, len(frames))), len(calls))
+            leaves.append((call, replace(stack, frames=())))
+        return cls(frames=tuple(frames), calls=tuple(calls), leaves=tuple(leaves))
+
+    def _path(self, call: int) -> Iterator[Frame]:
+        while call >= 0:
+            call, frame = self.calls[call]
+            yield self.frames[frame]
+
+    @property
+    def stacks(self) -> tuple[Stack, ...]:
+        """Each stack with its frames."""
+        return tuple(replace(stack, frames=tuple(self._path(call))[::-1]) for call, stack in self.leaves)
 
 
-STACKS = StoredFile("file of stacks", Stacks)
+def _as_tree(document: JsonObject) -> JsonObject:
+    """Migrates format 1, which lists every frame of every stack."""
+    tree: JsonObject = msgspec.to_builtins(Stacks.of(msgspec.convert(document.get("stacks", ()), tuple[Stack, ...])))
+    return tree
+
+
+STACKS = StoredFile("file of stacks", Stacks, (_as_tree,), is_compact=True)

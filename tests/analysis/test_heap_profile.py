@@ -16,7 +16,7 @@ from support.evidence import (
     snapshot_text,
 )
 
-from devprof.analysis.execution import stacks_of
+from devprof.analysis.execution import ProfiledExecution, stacks_of
 from devprof.capture.evidence import Ending
 
 START = "start version=1 page=4096 emulated=0\n"
@@ -81,7 +81,9 @@ def test_each_distinct_stack_has_its_bytes_at_both_peaks():
     at_rss_peak = site("peak", 1, 8000) + site("peak", 5, 50) + site("peak", 0, 5000)
     blocks = "block at=0x14000 bytes=8000 stack=1\nblock at=0x10000 bytes=4500 stack=9\n"
     at_heap_peak = site("heap", 1, 100) + site("heap", 5, 20, 2) + site("heap", 3, 9000)
-    stacks = stacks_of(execution(**evidence(at_heap_peak, HEAP + PAGES + at_rss_peak + blocks + RING)))
+    stacks = stacks_of(
+        ProfiledExecution(execution(**evidence(at_heap_peak, HEAP + PAGES + at_rss_peak + blocks + RING)))
+    )
     assert [
         (";".join(frame.function for frame in each.frames), each.kind, each.bytes, each.blocks) for each in stacks
     ] == [
@@ -110,7 +112,7 @@ def test_another_process_has_sites_and_stacks_but_no_resident_bytes():
         [("load", 60, 1, None)],
         [],
     ]
-    assert [(each.process, each.resident_bytes) for each in stacks_of(execution(**given))] == [
+    assert [(each.process, each.resident_bytes) for each in stacks_of(ProfiledExecution(execution(**given)))] == [
         ("p (pid 7)", 50),
         ("p (pid 8)", None),
     ]

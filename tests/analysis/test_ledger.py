@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from support.evidence import PAGE, analyse, codes_of, finding_of, sealed, snapshot_text
 
 from devprof.analysis.ledger.accounting import make_ledger
-from devprof.analysis.ledger.pages import OwnedRange, Owner, ResidentPages, ResidentRange
+from devprof.analysis.ledger.pages import OwnedRange, Owner, PageKind, ResidentPages
+from devprof.base.ranges import union
 from devprof.capture.evidence import Ending
 from devprof.capture.names import Names, ProgramLayout, StaticObject
 from devprof.capture.snapshot import Snapshot
@@ -229,15 +230,16 @@ RANGES = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 20)), max_size=5)
 
 @given(st.sets(st.integers(0, 63)), st.lists(RANGES, max_size=4))
 def test_each_byte_goes_to_the_first_range_that_has_it(resident, rounds):
-    pages = ResidentPages(ResidentRange(at, at + 1, True, False) for at in resident)
+    pages = ResidentPages((*extent, PageKind(True, False)) for extent in union((at, at + 1) for at in resident))
     got, right = {}, {}
     for number, ranges in enumerate(rounds):
         owned_ranges = [
             OwnedRange(start, start + length, Owner(str(number), f"{start}+{length}")) for start, length in ranges
         ]
-        for owner, taken in pages.take(owned_ranges):
-            assert taken.start not in got
-            got[taken.start] = owner
+        for (owner, _), taken in pages.take(owned_ranges).items():
+            for at in (at for start, end in taken for at in range(start, end)):
+                assert at not in got
+                got[at] = owner
         for owned in sorted(owned_ranges):
             for at in resident & set(range(owned.start, owned.end)):
                 right.setdefault(at, owned.owner)

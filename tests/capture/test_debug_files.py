@@ -180,3 +180,21 @@ def test_exported_symbols_alone_lend_no_name_to_a_neighbour(tmp_path):
     first = min(symbols_of(tmp_path / "libcam.so").functions)
     assert first.name == "first" and first.start < library.call
     assert library.names() == (None, [])
+
+
+def test_names_are_cached_for_a_build_wherever_it_lies_but_not_for_another_with_its_id(tmp_path):
+    library = Library(tmp_path / "build")
+    assert library.names() == WHOLE
+    library.folder = library.folder.rename(tmp_path / "moved")
+    assert library.names(find_tool=lambda name: "false") == WHOLE
+    library.run("sed -i '1s/^/\\n/' cam.cpp && g++ -g -O1 -fPIC -c cam.cpp")
+    library.run(f"g++ -shared -nostdlib -Wl,--build-id=0x{library.build_id} cam.o -o libcam.so")
+    assert library.names()[1][-1] == ("fill", "cam.cpp:4")
+
+
+@pytest.mark.parametrize("missing", ["addr2line", "c++filt"])
+def test_names_that_were_read_without_a_tool_are_read_again(tmp_path, monkeypatch, missing):
+    monkeypatch.setattr(binutils, "find_symbolizer", lambda: None)
+    library = Library(tmp_path)
+    assert library.names(find_tool=lambda name: "false" if name == missing else name) != WHOLE
+    assert library.names() == WHOLE

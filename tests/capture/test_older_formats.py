@@ -5,7 +5,7 @@ from support import projects, releases
 from support.cli import one
 from support.evidence import analyse, execution, names_for, profile, sealed, snapshot_text
 
-from devprof.analysis.execution import stacks_of
+from devprof.analysis.execution import ProfiledExecution, stacks_of
 from devprof.analysis.growth.checkpoints import growth_by_site
 from devprof.capture.names import CodeName, InlineFrame, Names
 from devprof.capture.older_formats import return_addresses
@@ -47,7 +47,7 @@ def test_sites_are_named_by_their_callers_and_there_is_no_file_of_stacks():
         (None, None, 36, None),
     ]
     assert [(each.function, each.bytes) for each in result.heap.at_exit] == [("log_frame", 16), (None, 8)]
-    assert result.stacks_file is None and stacks_of(execution(names=NAMES, **given)) == ()
+    assert result.stacks_file is None and stacks_of(ProfiledExecution(execution(names=NAMES, **given))) == ()
 
 
 def test_a_killed_program_has_no_peak_to_recall():

@@ -14,10 +14,12 @@ CHANGED_DEFAULTS = {
 }
 # The arguments that take all that they took, and more.
 WIDENED = {"estimate argument 0: optional, nargs 1": "estimate argument 0: optional, nargs -1"}
+# The keys of stored files that are now worked out from others. The changelog has the step for each.
+PROPERTIES = {"Stacks.stacks: optional": "Stacks.stacks"}
 
 
 def as_it_is_now(line):
-    for old, new in (CHANGED_DEFAULTS | WIDENED).items():
+    for old, new in (CHANGED_DEFAULTS | WIDENED | PROPERTIES).items():
         line = line.replace(old, new)
     return line
 

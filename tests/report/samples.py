@@ -104,7 +104,7 @@ def saved(folder, *results, stacks=RADIO_STACKS):
     for result in results:
         if result.stacks_file:
             (folder / result.folder).mkdir(exist_ok=True)
-            STACKS.save(folder / result.folder / result.stacks_file, Stacks(stacks=stacks))
+            STACKS.save(folder / result.folder / result.stacks_file, Stacks.of(stacks))
     return Run(command="flash-and-measure", run_dir=str(folder), results=results)
 
 

@@ -16,7 +16,7 @@ from devprof.analysis.ledger.attribution import (
     Attribution,
 )
 from devprof.analysis.ledger.engine_rows import EngineRows
-from devprof.analysis.ledger.pages import Owner, ResidentPages, ResidentRange, resident_pages
+from devprof.analysis.ledger.pages import Owner, PageKind, ResidentPages, resident_pages
 from devprof.base import ranges
 from devprof.capture.names import Names
 from devprof.capture.profiles import sites_at
@@ -47,14 +47,8 @@ class Amount:
         self.shared += sign * other.shared
         self.shared_anonymous += sign * other.shared_anonymous
 
-    def add_range(self, resident_range: ResidentRange) -> None:
-        size = resident_range.end - resident_range.start
-        self.total += size
-        if resident_range.anonymous:
-            self.anonymous += size
-        if resident_range.shared:
-            self.shared += size
-            self.shared_anonymous += size if resident_range.anonymous else 0
+    def add_pages(self, size: int, kind: PageKind) -> None:
+        self.add(Amount(size, size * kind.anonymous, size * kind.shared, size * (kind.anonymous and kind.shared)))
 
     def as_row(self, owner: Owner) -> LedgerRow:
         return LedgerRow(
@@ -90,10 +84,10 @@ def _attribute(
     amounts: dict[Owner, Amount] = defaultdict(Amount)
     unused: dict[Owner, list[ranges.Range]] = {ALLOCATOR: [], PYTHON_ARENAS: []}
     for owned_ranges in attribution.rounds():
-        for owner, resident_range in resident.take(owned_ranges):
-            amounts[owner].add_range(resident_range)
+        for (owner, kind), taken in resident.take(owned_ranges).items():
+            amounts[owner].add_pages(ranges.length(taken), kind)
             if owner in unused:
-                unused[owner].append((resident_range.start, resident_range.end))
+                unused[owner] += taken
     # A mapping whose pages are not known can only be given away whole.
     for mapping in snapshot.mappings:
         if not mapping.runs and mapping.rss and (named := attribution.owner_by_name(mapping)):
@@ -151,6 +145,8 @@ def _with_resident_bytes(
     buffers: Sequence[Buffer], snapshot: Snapshot, attribution: Attribution, resident: ResidentPages
 ) -> tuple[Buffer, ...]:
     """Adds its resident bytes to each live buffer, unless the pages of its mapping could not be read."""
+    if not buffers:
+        return ()
     unread = [(mapping.start, mapping.end) for mapping in snapshot.mappings if mapping.rss and not mapping.runs]
     live, rows = set(attribution.live_buffers()), []
     for buffer in buffers:

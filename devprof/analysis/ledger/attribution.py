@@ -4,6 +4,7 @@ Each range rests on evidence of its own: an address that the hooks recorded, a s
 mapping.
 """
 
+import functools
 import itertools
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from devprof.analysis.ledger.drivers import KERNEL_PATHS, SHARED_MEMORY_PATHS, device_of
 from devprof.analysis.ledger.pages import OwnedRange, Owner
 from devprof.analysis.ledger.thread_stacks import mapped_stacks, stack_starts
-from devprof.base.ranges import RangeSet
+from devprof.base.ranges import RangeSet, union
 from devprof.base.units import round_up
 from devprof.capture.names import Names, StaticObject, is_hooks_file, is_hooks_library, is_shared_library
 from devprof.capture.records import BlockRecord, ImageRecord, RangeRecord, SmallBlocksRecord, SnapshotPhaseRecord
@@ -50,6 +51,11 @@ def _buffer_range(buffer: Buffer) -> OwnedRange:
     assert buffer.address is not None
     owner = Owner(_BUFFER_ROWS.get(buffer.kind, RowId.SCRATCH), part=buffer.name)
     return OwnedRange(buffer.address, buffer.address + (buffer.measured_bytes or 0), owner)
+
+
+@functools.lru_cache(maxsize=4096)
+def _block_owner(is_tagged: bool, stack: int | None) -> Owner:
+    return Owner(RowId.TEMPORARIES if is_tagged else RowId.OTHER_HEAP, part=stack)
 
 
 def _short_name(name: str) -> str:
@@ -160,8 +166,7 @@ class Attribution:
     def _block(self, record: BlockRecord) -> OwnedRange:
         if buffer := self._buffer_at.get((record.address, record.bytes)):
             return _buffer_range(buffer)
-        owner = Owner(RowId.TEMPORARIES) if record.tagged else OTHER_HEAP
-        return OwnedRange(record.address, record.address + record.bytes, owner._replace(part=record.stack))
+        return OwnedRange(record.address, record.address + record.bytes, _block_owner(record.tagged, record.stack))
 
     def _inside_program(self, image: ImageRecord) -> Iterator[list[OwnedRange]]:
         layout, bias = self._names.programs.get(image.path, self._names.program), image.bias
@@ -184,10 +189,13 @@ class Attribution:
         return OwnedRange(image.start, round_up(image.end, self._page), owner)
 
     def _pages_around_blocks(self) -> Iterator[OwnedRange]:
-        """Yields the whole pages that each block and its header lie in. What the block leaves is the allocator's."""
-        for record in self._snapshot.all(BlockRecord):
-            start, end = record.address - _BLOCK_HEADER, record.address + record.bytes + _BLOCK_TRAILER
-            yield OwnedRange(start - start % self._page, round_up(end, self._page), ALLOCATOR)
+        """Yields the whole pages that the blocks and their headers lie in. What a block leaves is the allocator's."""
+        mask = self._page - 1
+        pages = (
+            ((block.address - _BLOCK_HEADER) & ~mask, (block.address + block.bytes + _BLOCK_TRAILER + mask) & ~mask)
+            for block in self._snapshot.all(BlockRecord)
+        )
+        return (OwnedRange(start, end, ALLOCATOR) for start, end in union(pages))
 
     def _heaps(self) -> list[OwnedRange]:
         """Returns the brk heap and the arenas. Without hooks, nothing tells the live blocks in them from the rest."""

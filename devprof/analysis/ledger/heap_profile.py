@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -27,6 +28,8 @@ def site_key(site: Site) -> SiteKey:
 
 
 def _sum(sites: Sequence[Site]) -> Site:
+    if len(sites) == 1:
+        return sites[0]
     resident = [site.resident_bytes for site in sites]
     return replace(
         sites[0],
@@ -92,10 +95,14 @@ class ProcessHeapProfile:
             if usage.kind == kind and stack not in self.namer.devices
         ]
 
+    @cached_property
+    def _heap_at_both_peaks(self) -> tuple[dict[SiteKey, Site], dict[SiteKey, Site]]:
+        return _by_key(map(self.namer.site, self._at_heap_peak)), _by_key(self._sites_at_rss_peak("heap"))
+
     def heap_sites(self, most: int = MOST_SITES) -> tuple[Site, ...]:
         """Returns the largest sites at the heap's peak, with the resident bytes of those that held as much at RSS's."""
-        in_snapshot, sites = _by_key(self._sites_at_rss_peak("heap")), []
-        for site in largest_sites(map(self.namer.site, self._at_heap_peak), most):
+        (at_heap_peak, in_snapshot), sites = self._heap_at_both_peaks, []
+        for site in largest_sites(at_heap_peak.values(), most):
             at_rss_peak = in_snapshot.get(site_key(site)) if site.function else None
             if (
                 at_rss_peak

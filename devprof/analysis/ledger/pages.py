@@ -1,20 +1,26 @@
 """The resident pages of a snapshot, from which owners take their bytes one after another."""
 
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import NamedTuple
 
-from devprof.base.ranges import RangeSet
+from devprof.base.ranges import Range, RangeSet
 from devprof.capture.snapshot import MemoryMapping, Snapshot
 from devprof.model import RowId
 
 
-class ResidentRange(NamedTuple):
-    """A range of resident bytes that are all of one kind."""
+class PageKind(NamedTuple):
+    """What resident pages are: anonymous or of a file, and shared with another process or not."""
 
-    start: int
-    end: int
     anonymous: bool
     shared: bool
+
+
+# A start and an end, with the kind of all the pages between. Plain tuples are made many times faster than named ones.
+ResidentRange = tuple[int, int, PageKind]
+_EXTENT, _END = itemgetter(0, 1), itemgetter(1)
 
 
 class Owner(NamedTuple):
@@ -62,7 +68,7 @@ def _resident_ranges(mapping: MemoryMapping, page: int) -> list[ResidentRange]:
         end = min(start + run.pages * page, mapping.end)
         if run.state not in absent and end > start:
             shared = run.state in "zs" and mapping.shared > 0
-            ranges.append(ResidentRange(start, end, anonymous=run.state in "az", shared=shared))
+            ranges.append((start, end, PageKind(anonymous=run.state in "az", shared=shared)))
         start = end
     return ranges
 
@@ -72,34 +78,34 @@ class ResidentPages:
 
     def __init__(self, ranges: Iterable[ResidentRange]) -> None:
         self._unattributed = sorted(ranges)
-        self._all = RangeSet((resident.start, resident.end) for resident in self._unattributed)
+        self._all = RangeSet(map(_EXTENT, self._unattributed))
 
     def within(self, start: int, end: int) -> int:
         """Returns the number of resident bytes in a range, whether they have an owner or not."""
         return self._all.length_within(start, end)
 
-    def take(self, owned_ranges: Iterable[OwnedRange]) -> list[tuple[Owner, ResidentRange]]:
+    def take(self, owned_ranges: Iterable[OwnedRange]) -> dict[tuple[Owner, PageKind], list[Range]]:
         """Gives each range its bytes that have no owner yet. Of ranges that overlap, the one that starts first wins."""
-        # One sweep over both sorted lists is nearly twice as fast as taking each range out of a RangeSet.
-        ordered = sorted(owned_ranges, key=lambda owned: (owned.start, owned.end))
-        taken, rest, first = [], [], 0
-        for resident in self._unattributed:
-            while first < len(ordered) and ordered[first].end <= resident.start:
-                first += 1
-            at, index = resident.start, first
-            while index < len(ordered) and ordered[index].start < resident.end and at < resident.end:
-                owned = ordered[index]
-                index += 1
-                start, end = max(at, owned.start), min(owned.end, resident.end)
-                if end <= start:
-                    continue
-                if start > at:
-                    rest.append(resident._replace(start=at, end=start))
-                taken.append((owned.owner, resident._replace(start=start, end=end)))
-                at = end
-            if at < resident.end:
-                rest.append(resident._replace(start=at))
-        self._unattributed = rest
+        # Either list may have a hundred thousand ranges while the other has a few, so this skips by bisection.
+        taken: dict[tuple[Owner, PageKind], list[Range]] = defaultdict(list)
+        free, index = self._unattributed, 0
+        rest: list[ResidentRange] = []
+        for start, end, owner in sorted(owned_ranges, key=_EXTENT):
+            if index < len(free) and free[index][1] <= start:
+                first = bisect_right(free, start, index, key=_END)
+                rest += free[index:first]
+                index = first
+            while start < end and index < len(free) and free[index][0] < end:
+                low, high, kind = free[index]
+                if low < start:
+                    rest.append((low, start, kind))
+                    low = start
+                if high > end:
+                    free[index], high = (end, high, kind), end
+                else:
+                    index += 1
+                taken[owner, kind].append((low, high))
+        self._unattributed = rest + free[index:]
         return taken
 
 

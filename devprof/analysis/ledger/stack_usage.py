@@ -32,7 +32,10 @@ class _Pages:
         self._unreadable = [mapping for mapping in snapshot.mappings if mapping.rss and not mapping.runs]
 
     def add(self, usage: StackUsage, start: int, size: int) -> None:
-        unread = next((mapping for mapping in self._unreadable if mapping.start <= start < mapping.end), None)
+        unread = None
+        for mapping in self._unreadable:
+            if mapping.start <= start < mapping.end:
+                unread = mapping
         if usage.resident_bytes is not None and unread and (unread.start, unread.end) == (start, start + size):
             usage.resident_bytes += unread.rss
         elif usage.resident_bytes is None or unread:

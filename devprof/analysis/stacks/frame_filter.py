@@ -57,6 +57,7 @@ def is_runtime(frame: Frame) -> bool:
     return frame.module is not None and is_runtime_library(frame.module)
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def is_skipped(frame: Frame) -> bool:
     """Says whether a frame tells nothing of what the memory is for, and so should not name a site."""
     if is_runtime(frame) or SYSTEM_HEADER.search(frame.source or "") or _DRIVER_WRAPPER.match(frame.module or ""):

@@ -6,12 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from devprof.analysis.stacks import frame_filter, python_code
 from devprof.analysis.stacks.sites import Caller, SiteNamer
 from devprof.capture.names import CodeName, is_hooks_library
-from devprof.capture.profiles import ProcessStacks, PythonCall
+from devprof.capture.profiles import Call, ProcessStacks, PythonCall
 from devprof.capture.records import SiteRecord
 from devprof.model import Frame, Site
 
@@ -43,12 +41,17 @@ class NamedStack(NamedTuple):
     site: int | None
     device: str | None = None
 
-    def as_site(self, size: int, blocks: int) -> Site:
-        site = Site(function=None, source=None, module=None, bytes=size, blocks=blocks, device=self.device)
-        if self.site is None:
-            return site
-        frame = self.frames[self.site]
-        return replace(site, function=frame.function, source=frame.source, module=frame.module)
+    def as_site(self, size: int, blocks: int, error: int = 0) -> Site:
+        frame = None if self.site is None else self.frames[self.site]
+        return Site(
+            function=frame and frame.function,
+            source=frame and frame.source,
+            module=frame and frame.module,
+            bytes=size,
+            blocks=blocks,
+            device=self.device,
+            error_bytes=error,
+        )
 
 
 def _is_instrumentation(function: str | None) -> bool:
@@ -128,23 +131,27 @@ class StackNamer:
         self.python_calls, self._script_folder = stacks.table.python_calls, script_folder
         self._calls, self._names, self._site_namer = stacks.table.calls, stacks.names, site_namer
         self.devices = stacks.profile.devices if stacks.profile else {}
-        self._frames_by_stack: dict[int | None, list[_FrameInfo]] = {}
+        # Most calls are in many stacks, and several steps of the analysis ask for each stack.
+        self._caller = functools.cache(self._find_caller)
+        self._frames = functools.cache(self._find_frames)
+        self.named_by_id = functools.cache(self._name_stack)
         self._wrappers: set[str] = set()
         # It takes whole stacks to see who calls a function.
         sites = stacks.profile.all(SiteRecord) if stacks.profile else []
         for _ in range(_MOST_WRAPPERS_DEEP):
-            self._wrappers |= self._more_wrappers(sites)
+            if not (more := self._more_wrappers(sites)):
+                break
+            self._wrappers |= more
+
+    def _find_caller(self, call: Call) -> Caller | None:
+        file, address = call
+        if file is None:
+            return None
+        return Caller(posixpath.basename(file.path), address, self._names.get(file.path, {}).get(address))
 
     def callers(self, stack: int | None) -> list[Caller | None]:
         """Returns the calls of a stack, innermost first. None stands for outer frames that were left out."""
-        callers: list[Caller | None] = []
-        for file, address in self._calls.get(stack or 0, ()):
-            if file is None:
-                callers.append(None)
-            else:
-                name = self._names.get(file.path, {}).get(address)
-                callers.append(Caller(posixpath.basename(file.path), address, name))
-        return callers
+        return list(map(self._caller, self._calls.get(stack or 0, ())))
 
     def _with_python_frames(self, native: list[_FrameInfo], calls: Sequence[PythonCall]) -> list[_FrameInfo]:
         calls = python_code.without_comprehensions(calls)
@@ -156,13 +163,10 @@ class StackNamer:
         is_cut = bool(native) and native[-1].frame is LEFT_OUT
         return [*native[:-1], *python, native[-1]] if is_cut else [*native, *python]
 
-    def _frames(self, stack: int | None) -> list[_FrameInfo]:
-        if stack not in self._frames_by_stack:
-            infos = _frames_of(self.callers(stack))
-            if calls := self.python_calls.get(stack or 0):
-                infos = self._with_python_frames(infos, calls)
-            self._frames_by_stack[stack] = infos
-        return self._frames_by_stack[stack]
+    def _find_frames(self, stack: int | None) -> list[_FrameInfo]:
+        infos = _frames_of(self.callers(stack))
+        calls = self.python_calls.get(stack or 0)
+        return self._with_python_frames(infos, calls) if calls else infos
 
     def _is_wrapper(self, info: _FrameInfo) -> bool:
         return info.frame.function in self._wrappers or frame_filter.is_wrapper_name(info.frame.function)
@@ -191,7 +195,7 @@ class StackNamer:
         )
         return next((index for qualifies in choices for index, info in enumerate(infos) if qualifies(info)), 0)
 
-    def named_by_id(self, stack: int | None) -> NamedStack:
+    def _name_stack(self, stack: int | None) -> NamedStack:
         """Returns the named frames of a stack. One that is not in the table has none."""
         infos = self._frames(stack)
         if not infos:
@@ -205,7 +209,7 @@ class StackNamer:
         return tuple((info.frame, info.address) for info in infos[:frames])
 
     def site(self, record: SiteRecord) -> Site:
-        return replace(self.named_by_id(record.stack).as_site(record.bytes, record.blocks), error_bytes=record.error)
+        return self.named_by_id(record.stack).as_site(record.bytes, record.blocks, record.error)
 
     def is_called_by_runtime(self, stack: int) -> bool:
         """Says whether a stack's innermost frame lies in a library of the C, C++ or OpenMP runtime."""
@@ -213,5 +217,5 @@ class StackNamer:
 
     def is_runtime_internal(self, record: SiteRecord) -> bool:
         """Says whether a runtime keeps these blocks for itself, and did not allocate them for the program."""
-        innermost = next(iter(self.callers(record.stack)), None)
+        innermost = next(map(self._caller, self._calls.get(record.stack or 0, ())), None)
         return not record.is_remainder and self._site_namer.is_runtime_internal(innermost, record)

@@ -5,6 +5,7 @@ import zlib
 
 _CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
 _ESCAPED = re.compile(rb"=(.)", re.DOTALL)
+_UNESCAPED = {bytes([byte]): bytes([byte ^ 0x40]) for byte in range(256)}
 _KERNEL_STAMP = re.compile(rb"\[ *\d+\.\d+\]")
 _PRINTABLE = re.compile(rb"[ -~\t\r\x1b]*")
 _LARGEST = 80_000
@@ -26,7 +27,9 @@ def encode(body: bytes) -> bytes:
 
 def _valid_body(part: bytes) -> bytes | None:
     """Returns the body of what stood between two '#'; None if it is no frame, or a damaged one."""
-    data = _ESCAPED.sub(lambda match: bytes([match[1][0] ^ 0x40]), part)
+    pieces = _ESCAPED.split(part)
+    pieces[1::2] = map(_UNESCAPED.__getitem__, pieces[1::2])
+    data = b"".join(pieces)
     body, checksum = data[:-4], data[-4:]
     if len(body) >= 3 and zlib.crc32(body) == int.from_bytes(checksum, "little"):
         return body

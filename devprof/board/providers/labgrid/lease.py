@@ -6,7 +6,6 @@ import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
 import msgspec
 
 from devprof.base.deadline import uninterrupted
@@ -78,7 +77,7 @@ def release_orphans(*, in_any_lab: bool) -> None:
     """Releases what this user's killed jobs have left. A living job has the lock beside its record."""
     for path in _folder().glob("*.json"):
         lock = path.with_suffix(".lock")
-        with contextlib.suppress(filelock.Timeout, OSError, DevprofError), filelock.FileLock(lock, blocking=False):
+        with contextlib.suppress(OSError, DevprofError), locked(lock, 0):
             try:
                 _release_orphan(path, in_any_lab=in_any_lab)
             finally:
