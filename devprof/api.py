@@ -230,16 +230,16 @@ def farm(
 
     With `accept`, growth fails nothing, the baseline may be empty, and later runs are held against this one.
     """
-    from devprof.runs import start
+    from devprof.runs.farm import resume_farm, start_farm
 
     path = None if plan is None else _path("plan", plan)
     new, resumed = _folders(out, resume)
     label, accept = Measurement.label.checked(label), commands.Farm.accept.checked(accept)
     if resumed:
-        return start.resume_farm(resumed, path, _progress(progress), label=label, accept=accept)
+        return resume_farm(resumed, path, _progress(progress), label=label, accept=accept)
     if path is None:
         raise InputError("No plan was given.", f"Give a plan file, or a run's folder with {commands.Saving.resume}.")
-    return start.start_farm(path, new, _progress(progress), label=label, accept=accept)
+    return start_farm(path, new, _progress(progress), label=label, accept=accept)
 
 
 def estimate(

@@ -1,6 +1,7 @@
 """Builds the code in `firmware_hooks/`."""
 
 import functools
+import hashlib
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -42,7 +43,7 @@ def _sources(*patterns: str) -> list[Path]:
 @functools.cache
 def version() -> str:
     """Returns a hash of all the board code's sources, in whatever folder, and of how they are built."""
-    return cache_key([path.read_bytes() for path in _sources("**/*.[ch]*")], Path(__file__).read_bytes())
+    return cache_key([hashlib.sha256(path.read_bytes()).digest() for path in (*_sources("**/*.[ch]*"), Path(__file__))])
 
 
 def header_version() -> str:

@@ -71,9 +71,9 @@ def best_for_names(files: Sequence[Path]) -> Path:
 
     def worth(file: Path) -> tuple[bool, bool, int]:
         table = symbols_of(file)
-        return table.has_dwarf, table.is_whole, len(table.functions)
+        return table.has_dwarf, table.is_whole, table.functions.name_bytes
 
-    return max(files, key=worth) if len(files) > 1 else files[0]
+    return max(files, key=worth)
 
 
 @functools.lru_cache(maxsize=32)

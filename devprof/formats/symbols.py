@@ -77,8 +77,10 @@ class Symbols:
     def _symbol(self, start: int, end: int, name: int) -> Symbol:
         return Symbol(start, end, decode_output(self._names[name : self._names.find(b"\0", name)]))
 
-    def __len__(self) -> int:
-        return len(self._entries)
+    @property
+    def name_bytes(self) -> int:
+        """The size of the tables of names, which tells how many symbols there are without reading them."""
+        return len(self._names)
 
     def __iter__(self) -> Iterator[Symbol]:
         return itertools.starmap(self._symbol, self._entries)

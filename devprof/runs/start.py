@@ -1,4 +1,4 @@
-"""Starts or resumes a run of `flash-and-measure`, `attach`, `leak` or `farm`."""
+"""Starts or resumes a run of `flash-and-measure`, `attach` or `leak`."""
 
 import functools
 from collections import defaultdict
@@ -9,13 +9,10 @@ from msgspec.structs import replace
 
 from devprof.base.progress import Progress
 from devprof.base.text import slug
-from devprof.errors import ResumeRefused
 from devprof.model import Run
-from devprof.options.commands import Farm
 from devprof.options.request import Job, Request
 from devprof.runs import resuming
-from devprof.runs.gate import GrowthGate
-from devprof.runs.plan import read_plan, target_spec
+from devprof.runs.plan import target_spec
 from devprof.runs.schedule import Scheduler
 from devprof.store import run_folder
 from devprof.target import Target, default_target, load_target
@@ -49,7 +46,8 @@ def _folder_name(command: str, target: Target, request: Request) -> str:
     return slug(f"{request.name[:30]}-{name}")
 
 
-def _manifest(command: str, work: Sequence[tuple[str | Target, Request]]) -> run_folder.Manifest:
+def manifest_of(command: str, work: Sequence[tuple[str | Target, Request]]) -> run_folder.Manifest:
+    """Returns the manifest of some requests, each with its target."""
     target_of = functools.cache(load_target)
     folders = _distinct(_folder_name(command, target_of(spec), request) for spec, request in work)
     jobs = [Job(target=spec, request=request, folder=name) for (spec, request), name in zip(work, folders, strict=True)]
@@ -65,7 +63,7 @@ def _default_spec() -> str | Target:
 def manifest_for(command: str, request: Request, targets: Sequence[TargetLike]) -> run_folder.Manifest:
     """Returns the manifest of one request on each of the targets, or on this machine."""
     specs = list(dict.fromkeys(map(_spec, targets))) or [_default_spec()]
-    return _manifest(command, [(spec, request) for spec in specs])
+    return manifest_of(command, [(spec, request) for spec in specs])
 
 
 def start(command: str, request: Request, targets: Sequence[TargetLike], out: Path | None, progress: Progress) -> Run:
@@ -96,46 +94,3 @@ def resume(
         if run.complete:
             folder.save_manifest()
         return run
-
-
-def _farm_manifest(plan_path: Path) -> run_folder.Manifest:
-    plan, work = read_plan(plan_path)
-    return replace(_manifest("farm", work), retries=plan.retries, baseline=plan.baseline, max_growth=plan.max_growth)
-
-
-def _run_farm(folder: run_folder.RunFolder, gate: GrowthGate, progress: Progress) -> Run:
-    from devprof.report.write import write_all
-
-    gate.keep_baseline(folder.path)
-    run = gate.sum_up(Scheduler(folder, progress, gate.review).run())
-    folder.save(run)
-    write_all(run, folder.path / "reports")
-    return run
-
-
-def start_farm(plan_path: Path, out: Path | None, progress: Progress, *, label: str | None, accept: bool) -> Run:
-    """Runs every job of a plan, and writes all reports into the run's folder."""
-    manifest = replace(_farm_manifest(plan_path), label=label, accept=accept)
-    gate = GrowthGate(manifest)
-    with run_folder.RunFolder.create(out, manifest) as folder:
-        return _run_farm(folder, gate, progress)
-
-
-def resume_farm(path: Path, plan_path: Path | None, progress: Progress, *, label: str | None, accept: bool) -> Run:
-    """Runs the jobs of a saved farm that are not finished."""
-    planned = _farm_manifest(plan_path) if plan_path else None
-    with run_folder.RunFolder.reopen(path, "farm") as folder:
-        if accept and not folder.manifest.accept:
-            raise ResumeRefused(
-                f"This run began without {Farm.accept}.", f"Resume it as it is, then run: devprof accept {path}"
-            )
-        if planned:
-            folder.manifest = resuming.replanned(folder, planned, progress)
-        else:
-            folder.manifest = resuming.with_environment(folder, None)
-        gate = GrowthGate(folder.manifest, folder.path)
-        resuming.note_kept_label(folder, label, progress)
-        resuming.withhold_stored_values(folder)
-        if planned:
-            folder.save_manifest()
-        return _run_farm(folder, gate, progress)
