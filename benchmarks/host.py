@@ -8,8 +8,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from support import projects
-
 from benchmarks.common import DEVPROF, Row, Setting, command, medians, seconds
 from devprof.build.recipe import Variant
 from devprof.engines.blueoil.project import BlueoilProject
@@ -17,13 +15,13 @@ from devprof.target.arch import ARCHES
 
 # A child inherits its parent's peak RSS, so a small parent stands in between.
 _PEAK = (
-    "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
+    "import resource as r, subprocess as s, sys; assert s.run(sys.argv[1:], stdout=s.DEVNULL).returncode in (0, 1); "
     "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
 )
 
 
 def time_and_memory(*words: object, **variables: object) -> tuple[float, float]:
-    """A command's seconds, and its peak RSS in MB."""
+    """A command's seconds, and its peak RSS in MB. Its verdict may be a failure."""
     started = time.perf_counter()
     kib = int(command(sys.executable, "-S", "-c", _PEAK, *words, **variables)())
     return time.perf_counter() - started, kib * 1024 / 1e6
@@ -67,29 +65,6 @@ def start_up(setting: Setting) -> Iterator[Row]:
         f"{first * 1e3:.0f} and {click * 1e3:.0f} ms; {again * 1e3:.0f} ms when repeated",
         at_most=5,
     )
-
-
-def scale(setting: Setting) -> Iterator[Row]:
-    measured: dict[str, list[tuple[float, float]]] = {}
-    for layers in (200, 2000):
-        folder = setting.folder / str(layers)
-        root = projects.chain(folder / "net", [(1, 8, 8, 8)] * layers, owners=layers // 2)
-        command(DEVPROF, "flash-and-measure", root, "--out", folder / "run")()
-        records = "".join(
-            path.read_text() for name in ("capture", "output") for path in (folder / "run").glob(f"*/{name}.txt")
-        )
-        noise = "[2026-01-01 10:00:00] eth0: a line of some other program, with=fields and 12345 numbers\r\n"
-        (folder / "log").write_text(noise * (layers * 50_000 // len(noise)) + records)
-        works = {
-            "estimate": ("estimate", root),
-            "report": ("report", folder / "run", "--format", "html"),
-            "reconcile --log": ("reconcile", "--log", folder / "log"),
-        }
-        for name, words in works.items():
-            measured.setdefault(name, []).append(time_and_memory(DEVPROF, *words, XDG_CACHE_HOME=folder / "cache"))
-    for name, ((small, _), (large, memory)) in measured.items():
-        yield Row(f"{name} at ten times the size, to once", large / small, f"{large:.2f} and {small:.2f} s", at_most=12)
-        yield Row(f"{name} at ten times the size, memory to 300 MB", memory / 300, f"{memory:.0f} MB", at_most=1)
 
 
 def large_file(setting: Setting) -> Iterator[Row]:

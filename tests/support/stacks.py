@@ -1,8 +1,10 @@
 """Reads the stacks of a measured program."""
 
-import json
 from pathlib import Path
 
+from msgspec.structs import asdict
+
+from devprof.model import STACKS
 from support.cli import run_json
 
 
@@ -10,8 +12,9 @@ def measure_stacks(*arguments, **options):
     """Measures a program, and returns the result and its stacks, each with a `path` such as `main;load;xalloc`."""
     run = run_json("flash-and-measure", *arguments, **options)
     (result,) = run["results"]
-    stacks = json.loads(Path(run["run_dir"], result["folder"], result["stacks_file"]).read_text())["stacks"]
+    stacks = list(map(asdict, STACKS.load(Path(run["run_dir"], result["folder"], result["stacks_file"])).stacks))
     for stack in stacks:
+        stack["frames"] = list(map(asdict, stack["frames"]))
         stack["path"] = ";".join(frame["function"] for frame in stack["frames"])
     return result, stacks
 
