@@ -355,13 +355,12 @@ def reconcile(
 ) -> Run:
     """Reconciles a saved console log, with the project's estimate if the project is given."""
     from devprof.jobs.saved_log import reconcile_saved_log
+    from devprof.runs.suggestions import with_commands
 
-    result = reconcile_saved_log(
-        _path("log", log),
-        None if project is None else _path("project", project),
-        None if target is None else _target(target),
-        Measurement.threads.checked(threads),
-    )
+    folder, loaded = None if project is None else _path("project", project), None if target is None else _target(target)
+    result = reconcile_saved_log(_path("log", log), folder, loaded, Measurement.threads.checked(threads))
+    if folder and result.savings and result.target:  # if none was given, it is the built-in target that was assumed
+        result = with_commands(result, make_request(folder, threads=threads), loaded or _target(result.target))
     return _run("reconcile", [result])
 
 

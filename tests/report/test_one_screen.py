@@ -128,6 +128,12 @@ def test_several_targets_fit_and_each_has_its_verdict(count):
     assert len(re.findall(r"FITS  .*on board\d+", made)) == count
 
 
+def test_of_two_targets_the_one_that_failed_keeps_its_layers_and_owners():
+    quiet = replace(PROJECT, findings=(), savings=())
+    passed, _, failed = screen(quiet, quiet.adding(ERROR)).partition("FAILED")
+    assert "Largest owners" in failed and "Layers" in failed and "Largest owners" not in passed
+
+
 def test_a_table_of_estimates_fits_with_every_cell():
     fit = replace(RADIO.fit, verdict="does-not-fit", needed_bytes=1000 * MIB, available_bytes=100 * MIB)
     results = [Result(program=name[:70], target=f"board{n}", fit=fit) for name in NAMES[:8] for n in range(7)]

@@ -15,7 +15,7 @@ _MOST_SAVINGS = 3
 _MOST_GROWING_SITES = 3
 _MOST_CALLERS = 6
 _WORTH_STARTING_WITH = 0.1
-_NOTES_WITH_A_STEP = (Code.DEEP_SUGGESTED, Code.MEMINFO_SUGGESTED, Code.NOT_GIVEN_BACK)
+_NOTES_WITH_A_STEP = (Code.MEMINFO_SUGGESTED, Code.NOT_GIVEN_BACK)
 # As notes, these change no decision, so one screen leaves them to the full report.
 _BACKGROUND = (
     Code.ALLOCATED_AT_EXIT,

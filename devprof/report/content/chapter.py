@@ -109,9 +109,9 @@ def _figures(result: Result, medium: Medium) -> list[Section]:
 
 
 def _layers(result: Result, medium: Medium) -> list[Section]:
-    """Returns the layers that matter. The other media have a table or a chart of them all."""
-    table = largest_layers(result) if medium == "screen" and not (result.leak or result.shrink) else None
-    return [table_section(table, medium)] if table else []
+    """Returns the layers that matter. A page has half its width for them."""
+    table = None if result.leak or result.shrink else largest_layers(result, narrow=medium == "page")
+    return [table_section(table, medium, "answer")] if table else []
 
 
 def _appendix(result: Result, medium: Medium) -> list[Section]:
@@ -154,10 +154,11 @@ def result_chapter(run: Run, result: Result, medium: Medium) -> Chapter:
         *_leak_chart(result, medium),
         *_evidence(result, medium),
         *_figures(result, medium),
-        *_layers(result, medium),
+        *(_layers(result, medium) if medium == "screen" else []),
         *_owners(result, medium),
         *system_sections(result.system, medium),
         *_advice("What to do", what_to_do(result, brief=medium == "screen"), "answer", "urgent"),
+        *(_layers(result, medium) if medium == "page" else []),
         *_timeline(result, medium),
         *_rest(run, result, medium),
         *_output(result, medium),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from devprof.base.text import listing
 from devprof.base.units import size
 from devprof.model import Code, Result
+from devprof.report.content.verdict import verdict_of
 from devprof.report.document.prose import Advice, plain
 from devprof.report.document.tables import BLANK, Cell, Table, words
 
@@ -36,13 +37,13 @@ def _word(result: Result) -> str:
 def _cell(result: Result) -> Cell:
     fit = result.fit
     if result.error or fit is None:
-        return Cell("error")
+        return Cell("error", tone="bad")
     if fit.needed_bytes is None:
-        return Cell("not estimated")
+        return Cell("not estimated", tone="unsure")
     if result.largest and result.largest.value:
-        return Cell(f"up to {result.largest.value:,}: {size(fit.margin_bytes, signed=True)}")
+        return Cell(f"up to {result.largest.value:,}: {size(fit.margin_bytes, signed=True)}", tone="good")
     margin = "" if fit.available_bytes is None else f" {size(fit.available_bytes - fit.needed_bytes, signed=True)}"
-    return Cell(f"{size(fit.needed_bytes)} {_word(result)}{margin}")
+    return Cell(f"{size(fit.needed_bytes)} {_word(result)}{margin}", tone=verdict_of(result).tone)
 
 
 def how_many_fit(results: Sequence[Result]) -> str:

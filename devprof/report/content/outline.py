@@ -1,7 +1,7 @@
 """Builds the document of a run: a chapter for each result, and around them what is said of the whole run."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from devprof.model import Code, Run
 from devprof.model.verdicts import Verdict
@@ -12,7 +12,7 @@ from devprof.report.content.glossary import DEFINITIONS
 from devprof.report.content.outcome import outcome_of, untold_failure
 from devprof.report.content.overview import overview, side_by_side
 from devprof.report.content.tabulation import table_section
-from devprof.report.document import Document, Medium, Section
+from devprof.report.document import Chapter, Document, Medium, Section
 from devprof.report.document.prose import AdviceList, Commands, Paragraph, plain
 from devprof.report.document.tables import Table
 
@@ -91,7 +91,7 @@ def _shared_findings(run: Run, *, with_errors: bool = True) -> list[Section]:
 def _estimates_document(document: Document, run: Run, medium: Medium) -> Document:
     """Leads with the table of what fits where. A screen has only that, and the findings that bear on it."""
     heading = how_many_fit(run.results)
-    opening = [table_section(table, medium) for table in fit_tables(run.results, in_parts=medium == "screen")]
+    opening = [table_section(table, medium, "answer") for table in fit_tables(run.results, in_parts=medium == "screen")]
     if medium == "screen":
         return document._replace(heading=heading, opening=[*opening, *_shared_findings(run)])
     document = document._replace(chapters=[result_chapter(run, result, medium) for result in run.results])
@@ -111,6 +111,20 @@ def _jobs_on_screen(document: Document, run: Run) -> Document:
     return _with_overview(document, overview(run), "devprof", "screen")
 
 
+def _with_one_leading(chapters: Sequence[Chapter], run: Run) -> list[Chapter]:
+    """Gives a screen's room to the result that did worst, or else to the first. The others keep what is urgent."""
+    exit_codes = [result.exit_code for result in run.results]
+    leading = exit_codes.index(max(exit_codes)) if exit_codes else None
+
+    def spare(section: Section) -> Section:
+        return section._replace(importance="spare") if section.importance == "main" else section
+
+    return [
+        chapter if index == leading else chapter._replace(sections=list(map(spare, chapter.sections)))
+        for index, chapter in enumerate(chapters)
+    ]
+
+
 def _results_document(run: Run, medium: Medium) -> Document:
     document = Document(footer=list(_footer(run, medium)), definitions=() if medium == "screen" else DEFINITIONS)
     if run.command == "estimate" and len(run.results) > 1:
@@ -120,11 +134,13 @@ def _results_document(run: Run, medium: Medium) -> Document:
     if medium == "screen" and (run.command == "farm" or are_many):
         return _jobs_on_screen(document, run)
     document = document._replace(chapters=[result_chapter(run, result, medium) for result in run.results])
+    if medium == "screen":
+        return document._replace(chapters=_with_one_leading(document.chapters, run))
     if medium in ("comment", "page") and (failure := untold_failure(run)):
         document = document._replace(notes=[Paragraph(plain(failure), "bad")])
     if medium == "page":
         return document if len(run.results) == 1 else _as_index(document, run)
-    if len(run.results) > 1 and medium != "screen" and (ran_jobs or medium == "comment"):
+    if len(run.results) > 1 and (ran_jobs or medium == "comment"):
         return _with_overview(document, overview(run), "devprof", medium)
     return document
 

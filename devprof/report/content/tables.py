@@ -84,7 +84,7 @@ def _bytes_needed(layer: Layer) -> int:
     return (layer.live_bytes or layer.output_bytes or 0) + int(_temporary(layer).value or 0)
 
 
-def largest_layers(result: Result) -> Table | None:
+def largest_layers(result: Result, *, narrow: bool) -> Table | None:
     """Returns the few layers during which the most memory is needed, or None if no layer's size is known."""
     largest = sorted(filter(_bytes_needed, result.layers), key=_bytes_needed, reverse=True)[:_MOST_LAYERS]
     columns: Columns[Layer] = {
@@ -95,8 +95,10 @@ def largest_layers(result: Result) -> Table | None:
         "shape": lambda layer: words("x".join(map(str, layer.shape or ()))),
         "type": lambda layer: words(layer.type),
     }
+    if narrow:
+        columns = {heading: columns[heading] for heading in ("in use", "output", "layer")}
     title = f"Layers with the most memory in use, of {len(result.layers):,}"
-    return tabulate(title, largest, columns) if largest else None
+    return tabulate(title, largest, columns)._replace(is_excerpt=True) if largest else None
 
 
 def _savings(result: Result) -> Table:

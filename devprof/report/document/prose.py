@@ -49,7 +49,8 @@ class Paragraph(Struct, frozen=True):
 
     @property
     def wording(self) -> str:
-        return self.text
+        """Its text, unless a label marks that as somebody else's words."""
+        return "" if self.label else self.text
 
 
 class Headline(Struct, frozen=True):

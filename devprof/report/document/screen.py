@@ -20,6 +20,7 @@ _STEPS: tuple[tuple[Importance, int], ...] = (
     ("spare", 0),
     ("main", _FEW),
     ("urgent", _FEW),
+    ("main", 2),
     ("main", 0),
     ("urgent", 0),
 )

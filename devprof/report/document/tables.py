@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from devprof.base.units import duration, size
-from devprof.report.document.prose import plain
+from devprof.report.document.prose import Tone, plain
 
 # How much a reader needs a part of a report, which decides what stays on one screen.
 #   essential: it is never shortened
@@ -16,11 +16,15 @@ Importance = Literal["essential", "urgent", "main", "spare", "off"]
 
 
 class Cell(NamedTuple):
-    """One entry of a table. `value` is set for a number, which is aligned right and sorted as one."""
+    """One entry of a table. `value` is set for a number, which is aligned right and sorted as one.
+
+    A verdict has a `tone`, which colours it.
+    """
 
     text: str
     value: float | None = None
     is_size: bool = False
+    tone: Tone | None = None
 
     @property
     def is_unknown(self) -> bool:
@@ -83,7 +87,8 @@ class Table(NamedTuple):
     """Rows of cells under their headings. `title`, `detail` and `importance` are for the section that will hold it.
 
     A format that cannot unfold rows ignores `fold`. With `has_prose`, the last column holds sentences, which a
-    terminal wraps. `omission` tells of rows that were cut from the end.
+    terminal wraps. `omission` tells of rows that were cut from the end, unless the title says that the table
+    `is_excerpt`.
     """
 
     title: str
@@ -96,6 +101,7 @@ class Table(NamedTuple):
     has_prose: bool = False
     omission: str = ""
     importance: Importance = "main"
+    is_excerpt: bool = False
 
     def is_numeric(self, column: int) -> bool:
         return any(row[column].value is not None for row in self.rows)
@@ -116,6 +122,8 @@ class Table(NamedTuple):
         """Returns the table with the others of those rows in its fold, so that it still adds up, or else cut off."""
         if self.fold:
             return self._replace(fold=self.fold._replace(start=min(rows, self.fold.start)))
+        if self.is_excerpt:
+            return self._replace(rows=self.rows[:rows])
         if len(self.rows) <= rows + 1:
             return self
         return self._replace(rows=self.rows[:rows], omission=f"... and {len(self.rows) - rows:,} more")
