@@ -281,7 +281,7 @@ def estimate(
         engine_program=engine_program,
         signatures=signatures,
     )
-    return _run("estimate", estimate_all(networks, request, _loaded(targets), dimension))
+    return _run("estimate", estimate_all(paths, networks, request, _loaded(targets), dimension))
 
 
 def build(

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -14,7 +15,7 @@ from devprof.jobs.estimate import estimate_for
 from devprof.model import Result
 from devprof.options.commands import Estimate
 from devprof.options.measurement import Measurement
-from devprof.options.request import Request
+from devprof.options.request import Request, make_request
 from devprof.runs.each_target import on_each_target
 from devprof.runs.suggestions import with_commands
 from devprof.target import Target
@@ -77,10 +78,10 @@ def _dimensions(networks: Sequence[Network], requests: Sequence[Request], name: 
 
 
 def estimate_all(
-    networks: Sequence[Network], request: Request, targets: Sequence[Target], largest: str | None
+    paths: Sequence[Path], networks: Sequence[Network], request: Request, targets: Sequence[Target], largest: str | None
 ) -> list[Result]:
-    """Returns a result for each network on each target. `largest` names a dimension to search."""
-    requests = _requests(networks, request)
+    """Returns a result for each network, opened from `paths`, on each target. `largest` names a dimension to search."""
+    requests, subjects = _requests(networks, request), map(make_request, paths)
     networks = list(map(configured, networks, requests))
     dimensions = _dimensions(networks, requests, largest) if largest is not None else [None] * len(networks)
     works = []
@@ -93,7 +94,8 @@ def estimate_all(
 
             estimate = functools.partial(largest_for, network, own, name=largest, dimension=dimension)
         works.append(functools.partial(on_each_target, "estimate", targets, estimate, network.name))
-    found = in_parallel(works)
-    if len(found) > 1:  # the request names only the first network, and a table suggests nothing
-        return [result for results in found for result in results]
-    return [with_commands(result, request, target) for target, result in zip(targets, found[0], strict=True)]
+    return [
+        with_commands(result, replace(own, kind=subject.kind, path=subject.path, name=subject.name), target)
+        for own, subject, results in zip(requests, subjects, in_parallel(works), strict=True)
+        for target, result in zip(targets, results, strict=True)
+    ]

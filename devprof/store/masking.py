@@ -44,10 +44,11 @@ def masked_result(result: Result, request: Request) -> Result:
     hidden = texts_to_hide(request)
     if not hidden:
         return result
-    run, error = result.run, result.error
+    run, error, announced = result.run, result.error, result.announced
     return replace(
         result,
         run=run and replace(run, output=_masked(run.output, hidden)),
+        announced=announced and replace(announced, line=announced.line and _masked(announced.line, hidden)),
         error=error and replace(error, message=_masked(error.message, hidden), hint=_masked(error.hint, hidden)),
         findings=tuple(replace(finding, message=_masked(finding.message, hidden)) for finding in result.findings),
     )

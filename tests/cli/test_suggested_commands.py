@@ -50,7 +50,8 @@ def test_the_suggested_shrink_runs_in_another_folder(here, tmp_path):
 
 def test_a_profile_has_no_address_so_its_project_is_shrunk_on_a_virtual_board(tmp_path):
     project = copy_of_example(tmp_path)
-    (result,) = api.estimate(project, "de10-nano", budget="1MiB").results
+    example, result = api.estimate([api.EXAMPLE, project], "de10-nano", budget="1MiB").results
+    assert example.shrink_command.startswith("devprof shrink --example -t armv7-neon ")
     assert shlex.split(result.shrink_command)[1:] == [
         "shrink",
         str(project),

@@ -37,6 +37,7 @@ from devprof.model import (
 from devprof.report.content.outline import build_document
 from devprof.report.content.verdict import verdict_of
 from devprof.report.formats import text
+from devprof.store.masking import masked_result
 
 PROJECT = api.load_run(Path(__file__).parents[1] / "data/format-1/measure").results[0]
 NAMES = [f"backbone/stage_{number}/" + "depthwise_conv/" * 12 + f"out{number}" for number in range(200)]
@@ -142,6 +143,18 @@ def test_a_table_of_estimates_fits_with_every_cell():
     assert made.startswith("0 of 56 should fit, 56 will not fit") and made.count("1000.0 MiB NO -900.0 MiB") == 56
 
 
+def test_a_page_has_the_table_of_estimates_before_its_cards_and_the_layers_before_its_details():
+    page = api.report(Run(command="estimate", results=(PROJECT, replace(PROJECT, target="other"))), "html")
+    parts = (
+        "Where tinynet fits",
+        'class="card good"',
+        "will try to allocate",
+        "Layers with the most",
+        "Buffers, in bytes",
+    )
+    assert list(map(page.index, parts)) == sorted(map(page.index, parts))
+
+
 def test_errors_are_shown_even_beyond_a_screen():
     errors = [replace(ERROR, message=f"Fault number {number}.") for number in range(60)]
     made = screen(PROJECT.adding(*errors, *WARNINGS))
@@ -153,6 +166,12 @@ def test_a_project_shows_its_own_line_the_four_figures_and_its_largest_layer():
     largest = max(PROJECT.layers, key=lambda layer: layer.live_bytes)
     assert PROJECT.announced.line in made and re.search(rf"Layers.*\n.*\n.* {largest.name} ", made)
     assert re.search(r"announced +estimated +allocated +resident\n +504.8 KiB +504.8 KiB +594.1 KiB +4.30 MiB\n", made)
+
+
+def test_the_announced_line_does_not_show_a_value_of_the_environment():
+    result = replace(PROJECT, announced=replace(PROJECT.announced, line="arena of 5 MB for hunter2"))
+    request = api.make_request("/bin/true", env={"TOKEN": "hunter2"})
+    assert "arena of 5 MB for *******" in screen(masked_result(result, request))
 
 
 def test_owners_still_add_up_when_there_is_room_for_fewer():

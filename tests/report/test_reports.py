@@ -161,7 +161,7 @@ def test_a_page_leads_with_the_verdict_sorts_and_fits_a_phone(browser, tmp_path,
     assert (page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)") == (
         scheme == "light"
     )
-    table = page.locator("table").first
+    table = page.locator(".more table").first
     table.get_by_role("button", name="measured").click()
     values = [int(cell.get_attribute("data-value")) for cell in table.locator("tbody td:nth-child(3)").all()]
     assert values == sorted(values, reverse=True) and problems == []
