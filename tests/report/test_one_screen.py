@@ -87,6 +87,15 @@ KINDS = {
             ),
         ),
     ),
+    "settings": replace(
+        RADIO,
+        shrink=Shrink(
+            project="/small/net.tflite",
+            before=ShrinkFigures(heap_bytes=2 * MIB),
+            after=ShrinkFigures(heap_bytes=MIB),
+            snippets=dict.fromkeys(("c", "python"), "\n".join(NAMES)),
+        ),
+    ),
     "diff": Result(
         changes=each(lambda name, size: Change(scope="site", name=name, old_bytes=0, new_bytes=size, grew=True))
     ),

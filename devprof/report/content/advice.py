@@ -23,6 +23,7 @@ _BACKGROUND = (
     Code.ATTACHED,
     Code.CHILD_PROCESSES,
     Code.DEEP_SUGGESTED,
+    Code.ESTIMATE_WEIGHT_CACHE,
     Code.EXEC,
     Code.HUGE_PAGES,
     Code.INPUTS_ASSUMED,
@@ -136,8 +137,13 @@ def _model_advice(result: Result) -> Iterator[Advice]:
             yield Advice("saving", text, heading, command=model.shrink_command)
 
 
-def _using_the_settings(shrink: Shrink) -> Iterator[Advice]:
+def _using_the_settings(shrink: Shrink, *, brief: bool) -> Iterator[Advice]:
     flags = " ".join(f"--set {key}={value}" for key, value in shrink.settings.items())
+    if brief:  # the code is long, and its lines cannot be wrapped
+        files = "settings.sh" if "sh" in shrink.snippets else "settings.c and settings.py"
+        text = f"The code that sets them is in {files}, in {shrink.folder}. For devprof, they are {flags}."
+        yield Advice("saving", text, f"Run {shrink.project} with these settings")
+        return
     text = f"These lines and any converted files are in {shrink.folder}. For devprof, they are {flags}."
     if "sh" in shrink.snippets:
         text = f"This line is in {shrink.folder}/settings.sh. For devprof, the settings are {flags}."
@@ -147,13 +153,15 @@ def _using_the_settings(shrink: Shrink) -> Iterator[Advice]:
     yield Advice("saving", f"In the same folder:\n{shrink.snippets['python']}", "Or in Python")
 
 
-def _using_the_copy(result: Result) -> Iterator[Advice]:
+def _using_the_copy(result: Result, *, brief: bool) -> Iterator[Advice]:
     if result.shrink and result.shrink.environment_file:
         variables = " ".join(f"{name}={value}" for name, value in result.shrink.settings.items())
-        text = f"They are in {result.shrink.environment_file}, which systemd's EnvironmentFile= reads.\n{variables}"
-        yield Advice("saving", text, "Start it with these environment variables")
+        text = f"They are in {result.shrink.environment_file}, which systemd's EnvironmentFile= reads."
+        yield Advice(
+            "saving", (" " if brief else "\n").join((text, variables)), "Start it with these environment variables"
+        )
     elif result.shrink and result.shrink.snippets:
-        yield from _using_the_settings(result.shrink)
+        yield from _using_the_settings(result.shrink, brief=brief)
     elif result.shrink and result.shrink.project:
         text = f"Build {result.shrink.project} with its own Makefile, or apply {result.shrink.patch} with `patch -p1`."
         yield Advice("saving", text, "Use the copy in place of the project")
@@ -172,7 +180,7 @@ def what_to_do(result: Result, *, brief: bool = False) -> list[Advice]:
         *map(_growing_site_advice, _growing_sites(result)[:_MOST_GROWING_SITES]),
         *(_finding_advice(finding) for finding in _findings(result, brief=brief) if _needs_action(finding, result)),
         *_where_to_start(result),
-        *_using_the_copy(result),
+        *_using_the_copy(result, brief=brief),
         *_shrink_advice(result),
         *_tuning_advice(result),
         *_model_advice(result),

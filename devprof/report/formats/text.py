@@ -109,8 +109,7 @@ def _advice(advice: AdviceList, terminal: _Terminal) -> Iterator[str]:
         heading = plain(item.heading or f"{item.severity}: {item.code}")
         yield from (terminal.style(line, _TONES[item.severity]) for line in wrapped(heading, terminal.width, _GAP))
         yield from wrapped(plain(first, 4000), terminal.width, indent)
-        for line in quoted[:_MOST_QUOTED_LINES]:  # a finding quotes a log, and other advice code that must stay whole
-            yield _quoted(line, indent, terminal) if item.code else indent + plain(line)
+        yield from (_quoted(line, indent, terminal) for line in quoted[:_MOST_QUOTED_LINES])
         if item.command:
             yield from command_lines(item.command, terminal.width, indent)
     yield from (terminal.style(line, "quiet") for line in wrapped(advice.omission, terminal.width, _GAP))
