@@ -90,6 +90,8 @@ def _static_program(toolchain: Toolchain, name: str, pattern: str) -> Path:
     def make(output: Path) -> None:
         flags = ["-static", "-fno-pie", "-no-pie", "-s", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
         flags += ["-ffunction-sections", "-Wl,--gc-sections,--build-id=none", _ANY_PAGE_SIZE]
+        if toolchain.isa == AARCH64:  # an address then takes one instruction; code and data must fit in 1 MiB
+            flags.append("-mcmodel=tiny")
         sources = _sources(pattern, "common/*.c")
         toolchain.run([*_compiler(toolchain), *flags, *sources, "-lgcc", "-o", output], f"build the {name}")
 

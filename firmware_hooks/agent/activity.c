@@ -50,7 +50,7 @@ static bool is_of_link(long pid) {
 
 static void classify(struct known *process) {
   long pid = process->pid;
-  if (pid == config->supervisor || pid == DP_SYS(getpid, 0) || dp_stat_field(pid, DP_STAT_FLAGS) & KERNEL_THREAD)
+  if (is_devprofs(pid) || dp_stat_field(pid, DP_STAT_FLAGS) & KERNEL_THREAD)
     process->kind = IGNORED;
   else if (belongs_to_job(pid))
     process->kind = OF_JOB;

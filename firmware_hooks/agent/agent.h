@@ -25,6 +25,11 @@ typedef long operation(struct message *request, struct message *reply);
 operation op_digest, op_sums, op_read, op_write, op_install, op_list, op_remove, op_select, op_space, op_lock;
 operation op_spawn, op_status, op_kill, op_strays, op_stop, op_find, op_move, op_symlink;
 
+/* ---- files.c */
+
+/* Returns the offset at which a key ends where a file first has it, or 0 if that is not within about `most` bytes. */
+uint64_t find_in_file(int fd, const void *key, size_t length, uint64_t most);
+
 /* ---- link.c */
 
 /* Sends a body as one frame. */
@@ -60,7 +65,7 @@ bool descends_from(long pid, long root, int generations);
 
 /* ---- monitor.c */
 
-enum { SIGKILL = 9, SIGUSR1 = 10, SIGTERM = 15 };
+enum { SIGKILL = 9, SIGUSR1 = 10, SIGTERM = 15, SIGCHLD = 17 };
 
 /* What the monitor is to follow, and how. */
 struct monitor_config {
@@ -69,13 +74,16 @@ struct monitor_config {
   const char *folder;
   /* The program's parent, which is devprof's own; or else the process that is only `attached` to. */
   long supervisor, attached;
+  /* The tracer, or 0. */
+  long tracer;
   /* How long the job has between SIGTERM and SIGKILL when it is stopped. With 0 it gets SIGKILL at once. */
   uint32_t grace_ms;
   /* Whether the job runs under qemu-user, where the kernel's figures are the emulator's. */
   bool emulated;
 };
+extern const struct monitor_config *config;
 /* Sets the monitor up. Call it before the program starts. */
-void monitor_prepare(const struct monitor_config *config);
+void monitor_prepare(void);
 /* Follows all the processes of a job, in their subreaper, and writes their records once the job has ended.
  * SIGUSR1 makes it take its last readings and stop the job. */
 void monitor_job(void);
@@ -89,11 +97,10 @@ void job_memory_add(long pid);
 /* Fills in the sum's `rss`, `anonymous` and `swap`, in bytes. */
 void job_memory_total(struct dp_memory *total);
 
-/* ---- trace.c */
+/* ---- tracer.c */
 
-/* Runs a traced child to its end, keeping the snapshot of its RSS peak in `path`. */
-void trace_child(long pid, const char *path, struct dp_process_table *process_table, int *status,
-                 long usage[DP_RUSAGE_FIELDS]);
+/* Traces the threads that ask for it, for ever. With a path, it keeps there the snapshot of the first one's RSS peak. */
+void tracer_run(const char *snapshot_path);
 
 /* ---- sha256.c and lzma.c */
 

@@ -23,7 +23,6 @@ static struct pidfd {
 } pidfds[MAX_PIDFDS];
 
 void endings_write(long pid, int status, const char *command, bool orphan) {
-  if (!config) return; /* the job is not followed */
   dp_ending_write(records_path(DP_ENDINGS_NAME),
                   &(struct dp_ending){.pid = pid, .status = status, .orphan = orphan, .command = command});
 }
@@ -72,7 +71,7 @@ void endings_start(long root) { endings_note_found(watched_root = root, root); }
 
 void endings_note_found(long root, long pid) {
   static unsigned turn;
-  if (root != watched_root || pid == config->supervisor || pidfd_of(pid)) return;
+  if (root != watched_root || is_devprofs(pid) || pidfd_of(pid)) return;
   /* This frees the entries of processes that the monitor has never seen alive. */
   read_pidfd(&pidfds[turn++ % MAX_PIDFDS], NULL);
   struct pidfd *entry = pidfd_of(0);

@@ -20,11 +20,4 @@ void endings_flush(void);
 /* Writes one ending. `command` is NULL if it is not known. */
 void endings_write(long pid, int status, const char *command, bool orphan);
 
-/* ---- traced_children.c */
-
-/* Takes what wait has told the tracer of `first`. Returns true if that was a stop of a fork, which has been resumed. */
-bool traced_children_handle(long first, long thread, int status);
-/* Waits for the forks that have yet to start. With their tracer gone, they would stay stopped. */
-void traced_children_release(long first);
-
 #endif

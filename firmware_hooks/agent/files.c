@@ -53,29 +53,34 @@ long op_digest(struct message *request, struct message *reply) {
   return 0;
 }
 
-/* Replies with the bytes that follow a key, which is the rest of the request, where a file first has it. */
-long op_find(struct message *request, struct message *reply) {
-  enum { FOLLOWING = 16, LONGEST_KEY = 256 };
-  int fd = open_to_read(take_string(request));
-  if (fd < 0) return fd;
+#define LONGEST_KEY 256
+
+uint64_t find_in_file(int fd, const void *key, size_t length, uint64_t most) {
+  long got = sizeof block;
   do_not_read_ahead(fd);
-  const uint8_t *key = request->data + request->at;
-  size_t length = dp_min(request->size - request->at, LONGEST_KEY);
-  long result = -ENODATA, got = sizeof block;
   /* The blocks overlap, so that a key cannot hide between two. */
-  for (uint64_t offset = 0; result && got == sizeof block; offset += sizeof block - LONGEST_KEY) {
+  for (uint64_t offset = 0; offset < most && got == sizeof block; offset += sizeof block - LONGEST_KEY) {
     got = dp_read_at(fd, block, sizeof block, offset);
-    for (long at = 0; result && at + (long)length <= got; at++) {
+    for (long at = 0; at + (long)length <= got; at++) {
       size_t same = 0;
-      while (same < length && block[(size_t)at + same] == key[same]) same++;
-      if (same < length) continue;
-      long following = dp_read_at(fd, block, FOLLOWING, offset + (size_t)at + length);
-      put_bytes(reply, block, following > 0 ? (size_t)following : 0);
-      result = 0;
+      while (same < length && block[(size_t)at + same] == ((const uint8_t *)key)[same]) same++;
+      if (same == length) return offset + (size_t)at + length;
     }
   }
+  return 0;
+}
+
+/* Replies with the bytes that follow a key, which is the rest of the request, where a file first has it. */
+long op_find(struct message *request, struct message *reply) {
+  enum { FOLLOWING = 16 };
+  int fd = open_to_read(take_string(request));
+  if (fd < 0) return fd;
+  size_t length = dp_min(request->size - request->at, LONGEST_KEY);
+  uint64_t end = find_in_file(fd, request->data + request->at, length, UINT64_MAX);
+  long following = end ? dp_read_at(fd, block, FOLLOWING, end) : 0;
+  put_bytes(reply, block, following > 0 ? (size_t)following : 0);
   dp_close(fd);
-  return result;
+  return end ? 0 : -ENODATA;
 }
 
 /* Replies with two sums for each whole block: a rolling sum, by which the host finds it at any offset, and its CRC. */

@@ -1,13 +1,12 @@
 /* Runs one program at a time: its time limit, its status and whatever it leaves behind. */
 #include <sys/prctl.h>
 
+#include "../common/reading_requests.h"
 #include "endings.h"
 #include "output.h"
 
-#define SIGCHLD 17
 #define WNOHANG 1
 #define WALL 0x40000000
-#define PTRACE_TRACEME 0
 #define MAX_STRINGS 1024
 /* An endless output must not keep the agent from answering the host. */
 #define BYTES_FOR_EACH_POLL (128u << 10)
@@ -182,7 +181,7 @@ static void become_program(struct launch *launch, int output, int errors) {
   /* If memory runs out, the kernel is to kill the program, not the board's SSH server. */
   dp_write_all(dp_open("/proc/self/oom_score_adj", O_WRONLY), "1000", 4);
   long error = DP_SYS(chdir, launch->folder);
-  if (!error && *launch->trace_path) DP_SYS(ptrace, PTRACE_TRACEME);
+  if (!error) dp_ask_to_be_traced(launch->config.process_table);
   if (!error) error = DP_SYS(execve, launch->program, launch->arguments, launch->variables);
   dp_write_all(errors, &error, sizeof error);
   DP_SYS(exit_group, 127);
@@ -215,10 +214,7 @@ static void supervise(struct launch *launch, int output, int outcomes) {
     outcome.pid = (uint32_t)pid;
     dp_write_all(outcomes, &outcome, sizeof outcome);
     DP_SYS(read, errors[0], &error, sizeof error);
-    if (*launch->trace_path && !error)
-      trace_child(pid, launch->trace_path, launch->config.process_table, &status, usage);
-    else
-      while (DP_SYS(wait4, pid, &status, 0, usage) == -EINTR) continue;
+    while (DP_SYS(wait4, pid, &status, 0, usage) == -EINTR) continue;
   }
   outcome.status = (uint32_t)status;
   outcome.exec_error = (uint32_t)-error;
@@ -238,32 +234,53 @@ static void follow(long root) {
 }
 
 /* Follows a process that is attached to, in place of starting a program. */
-static void watch_only(struct monitor_config *config, int outcomes) {
+static void watch_only(int outcomes) {
   struct outcome outcome = {.pid = (uint32_t)config->attached};
   uint64_t started = dp_now_ns();
   dp_write_all(outcomes, &outcome, sizeof outcome);
-  monitor_prepare(config);
+  monitor_prepare();
   follow(config->attached);
   report_end(outcomes, outcome, started);
 }
 
+/* Returns whether a job is traced from its start, or has the preloaded hooks, which may ask for that later. */
+static bool needs_tracer(const struct launch *launch) {
+  bool is_needed = *launch->trace_path;
+  for (const char *const *variable = launch->variables + 1; *variable; variable++)
+    is_needed |= dp_after(*variable, "LD_PRELOAD=") && dp_contains(*variable, DP_HOOKS_NAME);
+  return is_needed && launch->config.process_table;
+}
+
+/* Starts the tracer, as a child whose end sends no signal. */
+static void start_tracer(struct launch *launch, int output, int outcomes) {
+  long pid = DP_SYS(clone, 0);
+  if (pid > 0) launch->config.process_table->tracer = (int32_t)(launch->config.tracer = pid);
+  if (pid) return;
+  DP_SYS(prctl, PR_SET_PDEATHSIG, SIGKILL);
+  dp_close(output);
+  dp_close(outcomes);
+  tracer_run(launch->trace_path);
+}
+
 /* Runs a job, in a child of the agent. If the job is followed, this process is its monitor and the parent of its
- * supervisor, and the job lasts as long as it does. */
+ * supervisor and its tracer, and the job lasts as long as it does. */
 static void start(struct launch *launch, int output, int outcomes) {
   static char table_path[DP_PATH_MAX];
-  struct monitor_config *config = &launch->config;
+  config = &launch->config;
   if (!*config->folder) supervise(launch, output, outcomes);
   DP_SYS(prctl, PR_SET_PDEATHSIG, SIGKILL);
-  if (config->attached) return watch_only(config, outcomes);
+  if (config->attached) return watch_only(outcomes);
   dp_append(table_path, sizeof table_path, config->folder);
   dp_append(table_path, sizeof table_path, "/" DP_PROCESS_TABLE_NAME);
-  config->process_table = dp_process_table_open(table_path, true);
+  launch->config.process_table = dp_process_table_open(table_path, true);
   DP_SYS(prctl, PR_SET_CHILD_SUBREAPER, 1);
-  monitor_prepare(config);
-  config->supervisor = fork_process();
+  if (needs_tracer(launch)) start_tracer(launch, output, outcomes);
+  monitor_prepare();
+  launch->config.supervisor = fork_process();
   if (config->supervisor <= 0) supervise(launch, output, outcomes);
   dp_close(output);
   follow(DP_SYS(getpid, 0));
+  if (config->tracer && !DP_SYS(kill, config->tracer, SIGKILL)) DP_SYS(wait4, config->tracer, 0, WALL, 0);
 }
 
 static bool same_name(const char *a, const char *b) {

@@ -76,7 +76,8 @@ static void sample_commit(uint64_t missed) {
   static uint64_t mode = UINT64_MAX, agent_bytes;
   if (mode == UINT64_MAX) {
     struct sizes monitor = read_sizes(0);
-    agent_bytes = (monitor.data + monitor.stack) * (config->attached ? 1 : 2); /* the supervisor is a copy too */
+    /* The supervisor and the tracer are copies too. */
+    agent_bytes = (monitor.data + monitor.stack) * (1u + !config->attached + !!config->tracer);
     dp_sum_field("/proc/sys/vm/overcommit_memory", "", &mode);
   }
   uint64_t kib, own = agent_bytes;

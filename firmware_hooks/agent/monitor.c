@@ -5,7 +5,7 @@
 #define QUIET_NS 5000000000u
 /* A single process that has done nothing for this long is sampled less often. */
 #define IDLE_NS 200000000u
-enum { WNOHANG = 1, WALL = 0x40000000 };
+enum { WNOHANG = 1 };
 
 const struct monitor_config *config;
 
@@ -95,11 +95,12 @@ static void write_records(void) {
 
 enum supervisor_state { RUNNING, SUCCEEDED, FAILED };
 
-/* Reaps ended children, and notes how the program's parent ended. Returns false once no child is left. */
+/* Reaps ended children, and notes how the program's parent ended. Returns false once no child is left. The tracer
+ * does not count, since its end sends no signal. */
 static bool reap(enum supervisor_state *state) {
   int status;
   long pid, usage[DP_RUSAGE_FIELDS];
-  while ((pid = DP_SYS(wait4, -1, &status, WNOHANG | WALL, usage)) > 0) {
+  while ((pid = DP_SYS(wait4, -1, &status, WNOHANG, usage)) > 0) {
     if (pid == config->supervisor) {
       *state = status ? FAILED : SUCCEEDED;
     } else {
@@ -154,8 +155,7 @@ static long pause_ns(uint64_t sampling_ns, bool is_idle) {
   return lesser((is_idle ? 40 : 10) * (long)MS + 12 * spent, 100 * MS);
 }
 
-void monitor_prepare(const struct monitor_config *given) {
-  config = given;
+void monitor_prepare(void) {
   if (config->process_table) profiles_create(config->process_table);
   file_status_start();
   attribution_update();
@@ -170,6 +170,7 @@ void monitor_job(void) {
   for (;;) {
     int32_t requested = __atomic_load_n(&process_table->readings_requested, __ATOMIC_SEQ_CST);
     bool has_children = reap(&state), is_last = !stopped_ns && is_told_to_stop();
+    if (process_table->to_trace) DP_SYS(kill, config->tracer, SIGCHLD); /* the thread that asks may have no right to */
     uint64_t sampling_ns = take_reading(requested != process_table->readings_done || is_last, is_last);
     if (requested != process_table->readings_done) {
       __atomic_store_n(&process_table->readings_done, requested, __ATOMIC_SEQ_CST);

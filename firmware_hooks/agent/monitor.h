@@ -56,7 +56,6 @@ static inline bool is_watched_from_inside(const struct process *process) {
 
 static inline uint64_t total_of(const struct dp_usage *usage) { return usage->rss + usage->swap; }
 
-extern const struct monitor_config *config;
 /* Opens one of the job's files for records, to be added to. */
 void open_records(struct dp_out *out, const char *name);
 /* Returns the path of one of those files, valid until the next call. */
@@ -102,6 +101,8 @@ void processes_note_orphan(const long usage[DP_RUSAGE_FIELDS]);
 bool are_processes_unchanged(void);
 /* Returns the job's live process of that pid, or NULL. */
 struct process *process_of(long pid);
+/* Returns whether a process is the monitor, the supervisor or the tracer. */
+bool is_devprofs(long pid);
 /* Returns whether a process is or was the job's, though it may not have been found yet. */
 bool belongs_to_job(long pid);
 /* Notes what each process has, if the job's total has just been at a new peak. */

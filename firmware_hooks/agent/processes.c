@@ -40,6 +40,8 @@ struct process *process_of(long pid) {
   return NULL;
 }
 
+bool is_devprofs(long pid) { return pid == config->supervisor || pid == config->tracer || pid == DP_SYS(getpid, 0); }
+
 bool belongs_to_job(long pid) {
   long root = config->attached ? config->attached : DP_SYS(getpid, 0);
   for (int depth = 0; pid > 2 && pid != root && depth < 64; depth++) {
@@ -52,7 +54,7 @@ bool belongs_to_job(long pid) {
 
 static void note_process(long pid, void *unused) {
   (void)unused;
-  if (pid == config->supervisor || pid == DP_SYS(getpid, 0) || process_of(pid)) return;
+  if (is_devprofs(pid) || process_of(pid)) return;
   struct process *process = claim_entry();
   if (process) {
     *process = (struct process){.pid = pid, .thread = pid, .number = watch.found++, .found_ms = watch.ms};

@@ -11,6 +11,7 @@ DP_ALWAYS_INLINE long dp_arch_syscall(long a, long b, long c, long d, long e, lo
 }
 
 #define DP_PTRACE_SYSCALL_REGISTER 8
+#define DP_PTRACE_ARGUMENT_REGISTER 0
 
 /* ---- running without a C library */
 

@@ -6,6 +6,7 @@
  * System calls (lp64.h has the last five for a 64-bit kernel)
  *   dp_arch_syscall(a, ..., f, number)  Makes a system call, and returns its result or a negative errno.
  *   DP_PTRACE_SYSCALL_REGISTER          The index of a system call's number among the registers of NT_PRSTATUS.
+ *   DP_PTRACE_ARGUMENT_REGISTER         The same for its first argument.
  *   DP_FILE_OFFSET(bytes)               The arguments by which pread64 and pwrite64 take an offset.
  *   DP_MMAP_OFFSET(bytes)               The argument by which __NR_mmap takes an offset.
  *   DP_FADVISE(fd, advice)              Gives advice on a whole file.

@@ -10,6 +10,7 @@ DP_ALWAYS_INLINE long dp_arch_syscall(long a, long b, long c, long d, long e, lo
 }
 
 #define DP_PTRACE_SYSCALL_REGISTER 7
+#define DP_PTRACE_ARGUMENT_REGISTER 0
 
 /* A 64-bit argument takes an even pair of registers. */
 #define DP_FILE_OFFSET(bytes) 0, (uint32_t)(bytes), (uint32_t)((bytes) >> 32)

@@ -21,6 +21,9 @@
 #ifndef __NR_memfd_create
 #define __NR_memfd_create DP_BY_ARCH(319, 385, 279)
 #endif
+#ifndef __NR_execveat
+#define __NR_execveat DP_BY_ARCH(322, 387, 281)
+#endif
 
 /* musl 1.2 renames the call that takes a time of 32 bits. */
 #if !defined(__NR_clock_gettime) && defined(__NR_clock_gettime32)

@@ -13,6 +13,7 @@ DP_ALWAYS_INLINE long dp_arch_syscall(long a, long b, long c, long d, long e, lo
 }
 
 #define DP_PTRACE_SYSCALL_REGISTER 15 /* orig_rax */
+#define DP_PTRACE_ARGUMENT_REGISTER 14 /* rdi */
 
 /* ---- running without a C library */
 

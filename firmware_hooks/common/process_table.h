@@ -16,8 +16,10 @@
 /* The names of the process table in the job's folder for records, and of the monitor's file of profiles. */
 #define DP_PROCESS_TABLE_NAME "roster"
 #define DP_PROFILES_NAME "devprof-profiles"
+/* The name of the hooks' library. */
+#define DP_HOOKS_NAME "devprof-hooks.so"
 /* How the paths of the hooks' own files end in smaps. Their pages are no part of a job. The host has the same list. */
-#define DP_HOOKS_PATH_ENDINGS {"/devprof-hooks.so", "/out/" DP_PROCESS_TABLE_NAME, DP_PROFILES_NAME " (deleted)"}
+#define DP_HOOKS_PATH_ENDINGS {"/" DP_HOOKS_NAME, "/out/" DP_PROCESS_TABLE_NAME, DP_PROFILES_NAME " (deleted)"}
 
 /* The peak bytes of a process or a job, without the hooks' table. `rss` and `swap` are from the moment at which their
  * sum was highest. `anonymous` includes swap. */
@@ -81,7 +83,9 @@ struct dp_process_table {
   int32_t program_ended;
   uint64_t peak_heap;
   /* The path of the monitor's file of profiles, which has one for each slot. */
-  char profiles[36];
+  char profiles[28];
+  /* The tracer's pid, or 0; and a futex with the thread that waits to be traced, or 0. */
+  int32_t tracer, to_trace;
   /* How many processes and images after the first have started their hooks. */
   uint32_t later_starts;
   struct dp_process_slot slots[];

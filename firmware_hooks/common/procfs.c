@@ -94,9 +94,9 @@ uint64_t dp_stat_field(long pid, enum dp_stat_field field) {
   return dp_read_stat(pid, fields) ? fields[field] : 0;
 }
 
-unsigned long dp_auxv(unsigned long type) {
+unsigned long dp_auxv_of(long pid, unsigned long type) {
   unsigned long entry[2], value = 0;
-  int fd = dp_open("/proc/self/auxv", O_RDONLY);
+  int fd = dp_open(pid ? dp_proc_path(pid, "auxv") : "/proc/self/auxv", O_RDONLY);
   while (!value && DP_SYS(read, fd, entry, sizeof entry) == sizeof entry)
     if (entry[0] == type) value = entry[1];
   dp_close(fd);

@@ -41,8 +41,10 @@ uint64_t dp_stat_field(long pid, enum dp_stat_field field);
 /* The bits of an entry of /proc/PID/pagemap. DP_PAGE_OF_FILE is also set for shared memory. */
 enum { DP_PAGE_EXCLUSIVE = 56, DP_PAGE_OF_FILE = 61, DP_PAGE_PRESENT = 63 };
 
-/* Returns the value of one entry of this process's auxiliary vector, or 0. */
-unsigned long dp_auxv(unsigned long type);
+/* Returns the value of one entry of a process's auxiliary vector, or 0. */
+unsigned long dp_auxv_of(long pid, unsigned long type);
+/* The same for this process. It leaves the path of dp_proc_path alone. */
+static inline unsigned long dp_auxv(unsigned long type) { return dp_auxv_of(0, type); }
 #define DP_AT_PAGESZ 6
 #define DP_AT_RANDOM 25
 

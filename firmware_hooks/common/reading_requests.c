@@ -66,3 +66,20 @@ void dp_ask_for_reading(struct dp_process_table *table, enum dp_occasion occasio
 void dp_wake_monitor(struct dp_process_table *table) {
   if (table) dp_futex_wake(&table->readings_requested);
 }
+
+void dp_ask_to_be_traced(struct dp_process_table *table) {
+  enum { SET_PTRACER = 0x59616d61, CHILD_SIGNAL = 17, MOST_WAITS = 100 };
+  if (!table || !table->tracer || table->monitor_ended) return;
+  int32_t thread = (int32_t)DP_SYS(gettid, 0);
+  bool has_asked = false;
+  /* Under Yama, only an ancestor could trace it otherwise. */
+  DP_SYS(prctl, SET_PTRACER, table->tracer);
+  for (int waits = 0; waits < MOST_WAITS && !table->monitor_ended; waits++) {
+    int32_t asking = 0;
+    has_asked = has_asked ||
+                __atomic_compare_exchange_n(&table->to_trace, &asking, thread, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    if (has_asked && DP_SYS(kill, table->tracer, CHILD_SIGNAL)) dp_wake_monitor(table);
+    dp_futex_wait(&table->to_trace, has_asked ? thread : asking, 100);
+    if (has_asked && __atomic_load_n(&table->to_trace, __ATOMIC_SEQ_CST) != thread) return;
+  }
+}

@@ -12,5 +12,7 @@ void dp_readings_reset(void);
 void dp_ask_for_reading(struct dp_process_table *table, enum dp_occasion occasion);
 /* Has the monitor look for new processes, and does not wait for it. The table may be NULL. */
 void dp_wake_monitor(struct dp_process_table *table);
+/* Has the agent trace this thread, which is about to start a program that may have no hooks. The table may be NULL. */
+void dp_ask_to_be_traced(struct dp_process_table *table);
 
 #endif

@@ -28,6 +28,7 @@ static int replace_image(WORDS, call *next) {
     dp_leave();
   }
   if (!noted) dp_wake_monitor(dp_slot_table()); /* a child of vfork, whose new image may have no hooks */
+  dp_ask_to_be_traced(dp_slot_table());
   int result = next(PASS);
   if (noted) dp_session.peak.slot->flags &= ~(unsigned)DP_REPLACED;
   return result;

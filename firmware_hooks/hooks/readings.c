@@ -56,6 +56,7 @@ static int release(WORDS, int which) {
 
 /* The child may have no hooks, and be gone before the next sample. */
 static int spawn(WORDS, int which) {
+  dp_ask_to_be_traced(dp_slot_table());
   int result = next(which)(PASS);
   dp_wake_monitor(dp_slot_table());
   return result;

@@ -1,6 +1,7 @@
 /* Records how each child has ended, as its parent takes the status. The child may have had no hooks, or no chance to
  * run their handler: its stack may be used up, or a handler of its own may have come first. The signals with which the
  * job ends its own processes are recorded too, so that the kernel is not blamed for them. */
+#include "../common/reading_requests.h"
 #include "faults.h"
 
 #ifdef DP_PRELOAD
@@ -69,12 +70,18 @@ DP_INTERPOSE(int, kill, int pid, int signal) {
   return form(KILL)((uintptr_t)pid, (uintptr_t)signal, 0, 0);
 }
 
+DP_INTERPOSE(void *, popen, const char *command, const char *mode) {
+  dp_ask_to_be_traced(dp_slot_table());
+  return ((void *(*)(const char *, const char *))DP_NEXT("popen"))(command, mode);
+}
+
 /* These two wait inside the C library, and do not tell the child's pid. */
 typedef int status_call(const void *);
 
 DP_INTERPOSE(int, pclose, const void *stream) { return note_status(0, ((status_call *)DP_NEXT("pclose"))(stream)); }
 
 DP_INTERPOSE(int, system, const char *command) {
+  dp_ask_to_be_traced(dp_slot_table());
   int status = ((status_call *)DP_NEXT("system"))(command);
   return command ? note_status(0, status) : status;
 }

@@ -83,7 +83,7 @@ def test_a_traced_program_gets_its_own_signals_and_no_others(agent, compile_c, t
     source = """#include <signal.h>
     static void say(int number) { if (write(1, "caught", 6) != 6) abort(); }
     int main(void) { signal(SIGUSR2, say); raise(SIGUSR2); free(fill(8)); raise(SIGTERM); }"""
-    spawn(agent, compile_c(PRELUDE + source), trace_to=str(tmp_path / "peak"), watch=Monitoring())
+    spawn(agent, compile_c(PRELUDE + source), trace_to=str(tmp_path / "peak"), watch=Monitoring(str(tmp_path)))
     wait_until(lambda: not agent.status().running, 10)
     assert (agent.status().wait_status, (tmp_path / "output").read_text()) == (signal.SIGTERM, "caught")
 

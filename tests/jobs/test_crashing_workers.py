@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from support.evidence import codes_of, finding_of
@@ -10,6 +11,8 @@ from support.programs import PRELUDE
 from devprof import api
 
 pytestmark = pytest.mark.compiler
+
+STARTER = Path(__file__).parents[1] / "data/starter.c"
 
 # The first argument says what each worker does, and the second what their parent does.
 WORKERS = r"""
@@ -91,6 +94,81 @@ def test_a_worker_that_crashes_fails_the_job(programs, here, link, worker, paren
     assert words in finding_of(result, "process-crashed").message
     alone = subprocess.run([programs / link, worker, parent], capture_output=True, text=True, cwd=programs)
     assert result.run.output == alone.stdout
+
+
+@pytest.fixture(scope="module")
+def starters(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("starters")
+    for name, flags in (("hooked", []), ("static", ["-static"])):
+        subprocess.run(["gcc", "-w", "-pthread", STARTER, "-o", name, *flags], cwd=folder, check=True)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("first", "steps"),
+    [
+        ("static", "daemon fork"),
+        ("static", "fork thread fork"),
+        ("static", "spawn @static fork"),
+        ("static", "deaf fork"),
+        ("hooked", "exec @static fork"),
+        ("hooked", "spawn @static fork"),
+        ("hooked", "vfork @static fork"),
+        ("hooked", "bare @hooked fork"),
+        ("hooked", "system @static fork"),
+        ("hooked", "popen @static fork"),
+        ("hooked", "daemon thread exec @static daemon fork"),
+        ("static", "spawn @hooked fork"),
+    ],
+)
+def test_a_crash_is_seen_though_neither_the_process_nor_its_parent_has_hooks(starters, here, first, steps):
+    files = [starters / name for name in ("hooked", "static")]
+    result = measured(here, starters / first, *steps.split(), "crash", files=files)
+    assert (result.status, result.run.exit_status) == ("crashed", 0)
+    assert "1 process of the job crashed" in finding_of(result, "process-crashed").message
+
+
+@pytest.mark.parametrize(
+    ("first", "steps", "output"),
+    [
+        ("hooked", "spawn @hooked tracer", "untraced"),
+        ("hooked", "after-spawn @static tracer", "untraced"),
+        ("hooked", "spawn @static spawn @hooked tracer", "untraced"),
+        ("hooked", "spawn @static tracer", "traced"),
+        ("static", "fork pause", "stopped, continued"),
+        ("static", "fork debugged", "debugged"),
+    ],
+)
+def test_only_processes_without_hooks_are_traced_and_they_behave_as_alone(starters, here, first, steps, output):
+    files = [starters / name for name in ("hooked", "static")]
+    result = measured(here, starters / first, *steps.split(), files=files)
+    assert (result.status, result.run.output) == ("ok", output)
+
+
+@pytest.mark.board
+@pytest.mark.matrix
+def test_an_ordinary_login_sees_such_crashes_and_keeps_set_user_id_programs(driver_board, compile_c):
+    source, compiler = STARTER.read_text(), "arm-linux-gnueabihf-gcc"
+    hooked = compile_c(source, "-w", "-pthread", compiler=compiler, name="hooked")
+    static = compile_c(source, "-w", "-pthread", "-static", "-s", compiler=compiler, name="static")
+    with driver_board.shell() as shell:
+        shell.put("/privileged", hooked.read_bytes())
+    yama = "/proc/sys/kernel/yama/ptrace_scope"
+    before = driver_board.sh(f"chmod 4755 /privileged; cat {yama}; echo 1 >{yama}").strip()
+    target = driver_board.logins.target(as_root=False)
+    try:
+        for steps in ("daemon system @static fork crash", "daemon exec @static daemon fork crash"):
+            assert measured(target, hooked, *steps.split(), files=[static]).status == "crashed"
+        for steps in ("spawn /privileged user", "system /privileged user", "exec @static fork exec /privileged user"):
+            assert measured(target, hooked, *steps.split(), files=[static]).run.output == "root"
+    finally:
+        driver_board.sh(f"rm /privileged; echo {before} >{yama}")
+
+
+def test_a_sanitizer_may_trace_its_own_program(starters, compile_c, here):
+    checked = compile_c("int main(void) {}", "-fsanitize=address", name="checked")
+    result = measured(here, starters / "static", "spawn", "@checked", files=[checked])
+    assert (result.status, result.run.output) == ("ok", "")
 
 
 def test_a_service_whose_workers_crash_fails(programs, here):
