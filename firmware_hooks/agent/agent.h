@@ -99,7 +99,7 @@ void job_memory_total(struct dp_memory *total);
 
 /* ---- tracer.c */
 
-/* Traces the threads that ask for it, for ever. With a path, it keeps there the snapshot of the first one's RSS peak. */
+/* Traces the threads that ask for it, for ever. Given a path, it keeps the first one's snapshot there. */
 void tracer_run(const char *snapshot_path);
 
 /* ---- sha256.c and lzma.c */

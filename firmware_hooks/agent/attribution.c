@@ -184,6 +184,10 @@ void attribution_name(enum pool pool, long held) {
   set_share(&accounts[pool]);
 }
 
+void attribution_lower_name(enum pool pool, long most) {
+  if (most < accounts[pool].named) attribution_name(pool, greater(0, most));
+}
+
 void attribution_add_earlier(enum pool pool, long held) {
   struct account *account = &accounts[pool];
   account->own += held;

@@ -26,6 +26,16 @@ static long place(long amount, const long limits[POOLS], long named[POOLS]) {
   return amount;
 }
 
+void driver_shares_leave_out_files(struct drivers *drivers, long in_files) {
+  const struct board *board = attribution_board();
+  /* Once its memfd has gone, a buffer's pages are pinned. */
+  long pinned = config->attached && board ? board->pools[PINNED] : attribution_board_gain(PINNED);
+  long twice = clamp(drivers->of_memfds - greater(0, pinned), 0, in_files);
+  drivers->in_dma_bufs -= twice;
+  for (struct driver_part *part = drivers->parts; part < drivers->parts + DRIVER_PARTS; part++)
+    if (dp_same(part->name, MEMFD_EXPORTER)) part->kib = greater(0, part->kib - twice);
+}
+
 void driver_shares_name(const struct drivers *drivers, long named[POOLS]) {
   long gains[POOLS], sure[POOLS], room[POOLS];
   for (int pool = 0; pool < POOLS; pool++) {

@@ -88,6 +88,7 @@ static void claim_dma_buf(uint64_t inode, const char *exporter, long size, bool 
   name_part(EXPORTER, exporter, size - resident);
   /* Many DRM drivers give a buffer its pages only when it is first used. */
   if (!extent && dp_same(exporter, "drm")) found.maybe_empty += size;
+  if (dp_same(exporter, MEMFD_EXPORTER)) found.of_memfds += size;
 }
 
 static void copy_value(char to[DRIVER_NAME_BYTES], const char *value) {

@@ -8,6 +8,8 @@ static struct descriptors held;
 static bool has_descriptors;
 /* The job's shares when the descriptors were last read. The kernel's is from before that, since it takes a while. */
 static long ram_files_then, kernel_then, kernel_before;
+/* The files in RAM that they showed, and the board's gain in pinned pages from before that. */
+static long files_named, pinned_then, pinned_before;
 static uint64_t last_ns, last_cost_ns;
 static long earlier_doubt, earlier_drivers;
 static bool has_had_device;
@@ -19,6 +21,7 @@ static long in_kernel(void) { return attribution_share(KERNEL, false).most + att
 bool outside_needs_descriptors(bool waited_for) {
   long ram_files = attribution_share(RAM_FILES, false).most, kernel = in_kernel();
   kernel_before = kernel;
+  pinned_before = attribution_board_gain(PINNED);
   if (!has_descriptors) return waited_for || config->attached || ram_files || kernel > MIB || watch.ms > 100;
   uint64_t since_ns = dp_now_ns() - last_ns;
   /* A buffer is exported and mapped only after it has been taken. */
@@ -45,6 +48,7 @@ void outside_read_descriptors(const struct resident *resident, uint64_t begun_ns
   /* A file that has a name may have been there before. */
   if (!config->attached) named = clamp(attribution_share(RAM_FILES, false).most - unnamed, 0, named);
   held.written_files = named;
+  driver_shares_leave_out_files(&held.drivers, unnamed + named);
   FOR_EACH_PROCESS(process)
     if (process->has_memory) huge = greater(huge, KIB(process->now.huge));
   ram_files_note(&held, unnamed + named, resident, attribution_share(RAM_FILES, false).most - ram_files_then);
@@ -66,6 +70,8 @@ void outside_read_descriptors(const struct resident *resident, uint64_t begun_ns
   has_had_device |= held.drivers.has_device;
   ram_files_then = attribution_share(RAM_FILES, false).most;
   kernel_then = kernel_before;
+  files_named = in_pools[RAM_FILES];
+  pinned_then = pinned_before;
   has_descriptors = true;
   last_ns = dp_now_ns();
   last_cost_ns = last_ns - begun_ns;
@@ -94,6 +100,8 @@ struct outside outside_of(const struct resident *resident) {
   struct range *parts = outside.parts;
   long named[POOLS] = {[RAM_FILES] = held.unlinked_files + held.written_files,
                        [KERNEL] = held.pipes + held.sockets + outside.threads};
+  /* A memfd that a driver has becomes pinned pages as it is closed, maybe before any counter has shown it. */
+  if (has_had_device) attribution_lower_name(RAM_FILES, files_named - (attribution_board_gain(PINNED) - pinned_then));
   parts[RAM_FILES] = ram_files_unmapped(resident);
   for (int pool = KERNEL; pool <= HUGE; pool++) parts[pool] = attribution_share(pool, true);
   parts[HELD_SLAB].most = attribution_share(HELD_SLAB, true).most;

@@ -108,6 +108,8 @@ long attribution_board_gain(enum pool pool);
 long attribution_surely_gained(enum pool pool);
 /* Says that the job's own processes and descriptors show it to hold this much of a pool. */
 void attribution_name(enum pool pool, long held);
+/* Says that no more than this is left of what they showed. */
+void attribution_lower_name(enum pool pool, long most);
 /* Says that the job held this much of a pool before the board's counters were first read. */
 void attribution_add_earlier(enum pool pool, long held);
 /* Returns the least of a pool that the board's counters can be trusted to show as the job's. */
@@ -159,6 +161,7 @@ long seen_claim(uint64_t file);
 
 #define DRIVER_PARTS 6
 #define DRIVER_NAME_BYTES 28
+#define MEMFD_EXPORTER "udmabuf"
 enum driver_source { EXPORTER, MAPPED_DEVICE, DRM_DRIVER, NVMAP };
 
 struct drivers {
@@ -172,6 +175,8 @@ struct drivers {
   long in_dma_bufs, in_mappings, in_accounts;
   /* The part of `in_dma_bufs` that may have no pages yet. */
   long maybe_empty;
+  /* The part of it that udmabuf has made of memfds. */
+  long of_memfds;
   /* Whether it has a device or a dma-buf open or mapped. */
   bool has_device;
   /* Whether it may have buffers that nothing names: by a device's handles, or by descriptors that cannot be seen. */
@@ -188,6 +193,8 @@ const struct drivers *drivers_finish(void);
 
 /* ---- driver_shares.c: those buffers in the board's pools */
 
+/* Takes out the buffers that udmabuf has made of the job's own files in RAM, of which it has so much `in_files`. */
+void driver_shares_leave_out_files(struct drivers *drivers, long in_files);
 /* Adds the buffers to what is `named` of each pool. */
 void driver_shares_name(const struct drivers *drivers, long named[POOLS]);
 /* Adds the buffers of a job that was attached to, of which some are `in_rss`, and some may be among what is known of it

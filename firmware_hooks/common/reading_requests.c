@@ -76,8 +76,7 @@ void dp_ask_to_be_traced(struct dp_process_table *table) {
   DP_SYS(prctl, SET_PTRACER, table->tracer);
   for (int waits = 0; waits < MOST_WAITS && !table->monitor_ended; waits++) {
     int32_t asking = 0;
-    has_asked = has_asked ||
-                __atomic_compare_exchange_n(&table->to_trace, &asking, thread, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    if (!has_asked) has_asked = !(asking = __sync_val_compare_and_swap(&table->to_trace, 0, thread));
     if (has_asked && DP_SYS(kill, table->tracer, CHILD_SIGNAL)) dp_wake_monitor(table);
     dp_futex_wait(&table->to_trace, has_asked ? thread : asking, 100);
     if (has_asked && __atomic_load_n(&table->to_trace, __ATOMIC_SEQ_CST) != thread) return;

@@ -1,8 +1,8 @@
 /* Records that a process is dying of a fault, and where, and then lets the signal do its work.
  *
  * Its parent may never ask how it ended, and what it holds outside RSS can be read only while it lives. The handlers
- * stand in for the default action alone. Runtimes act on whether a signal has a handler, so the preloaded hooks show the
- * program the default in their place. Hooks that are linked in cannot, so with those the first process gets the
+ * stand in for the default action alone. Runtimes act on whether a signal has a handler, so the preloaded hooks show
+ * the program the default in their place. Hooks that are linked in cannot, so with those the first process gets the
  * handlers only if it marks layers. */
 #include "faults.h"
 

@@ -1,4 +1,4 @@
-"""A child without hooks runs on while the monitor reads it, on a made-up /proc. Its peak counts, however they meet."""
+"""A process runs on while the monitor reads it, on a made-up /proc. Its peak counts once, however they meet."""
 
 import ctypes
 import itertools
@@ -6,6 +6,7 @@ import mmap
 import os
 import re
 import shutil
+import subprocess
 
 import pytest
 from support.programs import MIB
@@ -51,6 +52,12 @@ def read_child(agent, folder, at_stat, at_status, at_smaps, afterwards):
     agent.count_peaks()
 
 
+def records_of(agent, folder):
+    with (folder / "records").open("w") as records:
+        agent.write_peaks(records.fileno())
+    return (folder / "records").read_text()
+
+
 def peak_mib(agent, proc, readings):
     """Returns the best estimate of the job's peak, and the most that it can be."""
     parent, child = proc / str(PARENT), proc / str(CHILD)
@@ -63,9 +70,7 @@ def peak_mib(agent, proc, readings):
     child.mkdir()
     for reading in readings:
         read_child(agent, child, *reading)
-    with (proc / "records").open("w") as records:
-        agent.write_peaks(records.fileno())
-    moments = re.findall(r" total moment=\w+ least=\d+ likely=(\d+) most=(\d+)", (proc / "records").read_text())
+    moments = re.findall(r" total moment=\w+ least=\d+ likely=(\d+) most=(\d+)", records_of(agent, proc))
     return tuple(max(map(int, figures)) / MIB for figures in zip(*moments, strict=True))
 
 
@@ -82,3 +87,28 @@ def test_a_childs_peak_comes_on_top_of_its_parent_wherever_a_reading_meets_it(ag
         if likely > truth + 0.5 or most < truth - 0.5:
             wrong.append(f"{reading}: likely {likely:.1f}, at most {most:.1f}")
     assert not wrong, "\n".join([f"{len(wrong)} readings:", *wrong])
+
+
+def test_a_memfd_that_becomes_pinned_pages_during_a_reading_counts_once(agent, tmp_path):
+    with open(os.memfd_create("frame"), "wb") as memfd:
+        os.posix_fallocate(memfd.fileno(), 0, 4 * MIB)
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[memfd.fileno()]) as holder:
+            folder = tmp_path / str(holder.pid)
+            (folder / "fd" / str(memfd.fileno())).mkdir(parents=True)
+            write_stat(folder, os.getpid(), 0, 0)
+            write(folder / "stat", (folder / "stat").read_text().replace(" S ", " R "))
+            write_status(folder, 0, 0)
+            write_smaps(folder, 0)
+            write(folder / "smaps", (folder / "smaps").read_text() + "10000000-10001000 rw-s 0 00:0b 9 /dmabuf:\n")
+            (tmp_path / "2").mkdir()  # a kernel thread, which shows that no other program is hidden
+            write(tmp_path / "2/stat", f"2 (kthreadd) S 0 0 0 0 0 {0x200000}\n")
+            write(tmp_path / "loadavg", "0 0 0 2/9 0\n")
+            write(tmp_path / "vmstat", "nr_free_pages 9000\npgalloc_normal 1\npgfree 1\n")
+            agent.sample_processes((ctypes.c_long * 512)())
+            agent.attribution_update()
+            pinned = 4 * PAGES_IN_MIB
+            counters = f"nr_free_pages 9000\npgalloc_normal {1 + pinned}\npgfree 1\nnr_inactive_anon {pinned}\n"
+            write(tmp_path / "vmstat", counters)
+            agent.count_peaks()
+    shares = re.findall(r" share moment=most pool=\S+ least=\d+ likely=\d+ most=(\d+)", records_of(agent, tmp_path))
+    assert sum(map(int, shares)) == pytest.approx(4 * MIB, abs=MIB / 8)

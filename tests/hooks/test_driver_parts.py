@@ -23,7 +23,7 @@ class Drivers(ctypes.Structure):
 
     _fields_ = (
         ("parts", Part * 6),
-        *((name, ctypes.c_long) for name in ("in_dma_bufs", "in_mappings", "in_accounts", "maybe_empty")),
+        *((name, ctypes.c_long) for name in ("in_dma_bufs", "in_mappings", "in_accounts", "maybe_empty", "of_memfds")),
         ("has_device", ctypes.c_bool),
         ("may_have_unseen", ctypes.c_bool),
     )
@@ -86,6 +86,13 @@ def test_each_dma_buf_counts_once_under_its_exporter_and_without_its_rss(read):
 def test_a_buffer_of_drm_may_have_no_pages_until_it_is_mapped(read):
     descriptors = [dma_buf(1, 4096, "drm"), dma_buf(2, 1024, "drm"), dma_buf(3, 512, "system")]
     assert read(*descriptors, mappings=[("/dmabuf:", 1, 4096, 0)]).maybe_empty == 1024
+
+
+@pytest.mark.parametrize(("in_files", "left"), [(0, 4096), (3072, 1024), (8192, 0)])
+def test_a_udmabuf_is_left_out_as_far_as_the_jobs_memfds_have_its_pages(agent, read, in_files, left):
+    found = read(dma_buf(1, 4096, "udmabuf"), dma_buf(2, 512, "system"))
+    agent.driver_shares_leave_out_files(ctypes.byref(found), ctypes.c_long(in_files))
+    assert (found.in_dma_bufs, found.kib_by_name.get(("exporter", "udmabuf"), 0)) == (512 + left, left)
 
 
 def test_a_dma_buf_from_before_the_job_is_not_the_jobs(read):
