@@ -162,15 +162,17 @@ static bool is_worth_reading(struct resident_request request, const struct dp_us
   return timeline_is_due(watch.ms) && spent_ns < 50 * MS + elapsed / 20;
 }
 
-/* Returns the last reading, with the most that the job can have grown since. Nothing grows without a page fault. */
+/* Returns the last reading, with the most that the job can have grown since. Each anonymous page takes a fault. */
 static struct resident unread(const struct sums *sums, const struct dp_usage *bound) {
   struct resident resident = then.resident;
   long gained = KIB(sums->memory.anonymous) - KIB(then.sums.memory.anonymous);
   const struct board *board = attribution_board();
   long in_huge_pages = board ? (long)(board->huge_faults - then.huge_faults) : 0;
   gained = lesser(gained, (long)(watch.faults - then.faults) * page_kib() + in_huge_pages);
+  long in_files = greater(0, from_files(&sums->memory) - from_files(&then.sums.memory));
   long most = clamp(resident.pages.most + gained, 0, KIB(total_of(bound))), shrunk = resident.pages.likely - most;
-  resident.pages = (struct range){0, lesser(resident.pages.likely, most), most};
+  resident.unread_files = lesser(in_files, KIB(total_of(bound)) - most);
+  resident.pages = (struct range){0, lesser(resident.pages.likely, most), most + resident.unread_files};
   if (shrunk > 0) resident.usage.rss -= (uint64_t)lesser(shrunk, KIB(resident.usage.rss)) << 10;
   resident.of_drivers.least = greater(0, resident.of_drivers.least - greater(0, shrunk));
   if (resident.usage.anonymous > bound->anonymous) resident.usage.anonymous = bound->anonymous;

@@ -107,7 +107,7 @@ static void count_with_more(struct moment moment, long more, long likely, struct
   moment.beyond = moved - moved_to(RAM_FILES, &moment, more);
   moment.total.most += moment.beyond;
   more -= moved;
-  long unread = resident->is_known ? 0 : resident->pages.most - resident->pages.likely;
+  long unread = resident->is_known ? 0 : resident->pages.most - resident->unread_files - resident->pages.likely;
   struct range added = {0, lesser(likely + resident->fallen, more) + unread, more};
   add(&moment.total, added);
   add(&resident->pages, added);

@@ -268,6 +268,8 @@ struct resident {
   bool is_unread;
   /* If not, only `pages.most` holds. */
   bool is_known;
+  /* How much of `pages.most` is pages of files that were not read, which other processes may have had already. */
+  long unread_files;
   /* The plain sum of its processes' RSS and swap. */
   long plain;
   /* The anonymous memory that went between the sample of the processes and the reading of their mappings. */

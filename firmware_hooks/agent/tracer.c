@@ -103,11 +103,13 @@ static bool is_in_the_way(long thread) {
 
 /* ---- stops */
 
-/* Writes the ending of a thread's process, if a signal is the cause. */
+/* Has the job read before a process loses its memory, and writes its ending if a signal is the cause. */
 static void note_exit(long thread) {
   char command[DP_COMMAND_BYTES] = "";
   long status = 0;
   DP_SYS(ptrace, GETEVENTMSG, thread, 0, &status);
+  /* The board may be out of memory until a process that was killed has gone. */
+  if (status != SIGKILL && is_thread_of(thread, thread)) dp_ask_for_reading(table, DP_BEFORE_RELEASE);
   if (!(status & 0x7f)) return;
   dp_read_command(thread, command);
   endings_write(process_with(thread), (int)status, command, false);

@@ -58,8 +58,7 @@ def records_of(agent, folder):
     return (folder / "records").read_text()
 
 
-def peak_mib(agent, proc, readings):
-    """Returns the best estimate of the job's peak, and the most that it can be."""
+def read_job(agent, proc, readings):
     parent, child = proc / str(PARENT), proc / str(CHILD)
     parent.mkdir()
     write_stat(parent, os.getpid(), PARENT_MIB, PARENT_MIB)
@@ -70,7 +69,11 @@ def peak_mib(agent, proc, readings):
     child.mkdir()
     for reading in readings:
         read_child(agent, child, *reading)
-    moments = re.findall(r" total moment=\w+ least=\d+ likely=(\d+) most=(\d+)", records_of(agent, proc))
+
+
+def peaks_in(records):
+    """Returns the best estimate of the job's peak in MiB, and the most that it can be."""
+    moments = re.findall(r" total moment=\w+ least=\d+ likely=(\d+) most=(\d+)", records)
     return tuple(max(map(int, figures)) / MIB for figures in zip(*moments, strict=True))
 
 
@@ -83,10 +86,20 @@ def test_a_childs_peak_comes_on_top_of_its_parent_wherever_a_reading_meets_it(ag
         (proc := tmp_path / f"proc-{number}").mkdir()
         agent = ctypes.CDLL(shutil.copy(agent_library, proc))
         agent.start_monitor(bytes(proc))
-        likely, most = peak_mib(agent, proc, [*([state] * 4 for state in first), reading, [LIFE[-1]] * 4])
+        read_job(agent, proc, [*([state] * 4 for state in first), reading, [LIFE[-1]] * 4])
+        likely, most = peaks_in(records_of(agent, proc))
         if likely > truth + 0.5 or most < truth - 0.5:
             wrong.append(f"{reading}: likely {likely:.1f}, at most {most:.1f}")
     assert not wrong, "\n".join([f"{len(wrong)} readings:", *wrong])
+
+
+def test_pages_of_files_that_a_spoilt_reading_has_missed_are_in_the_bounds(agent, tmp_path):
+    read_job(agent, tmp_path, [[LIFE[0]] * 4])
+    write(tmp_path / f"{CHILD}/status", "VmHWM: 9220 kB\nVmRSS: 9220 kB\nRssAnon: 1028 kB\n")
+    agent.sample_processes((ctypes.c_long * 512)())
+    write_stat(tmp_path / str(CHILD), PARENT, None, 1)
+    agent.count_peaks()
+    assert peaks_in(records_of(agent, tmp_path))[1] == pytest.approx(PARENT_MIB + 9, abs=0.5)
 
 
 def test_a_memfd_that_becomes_pinned_pages_during_a_reading_counts_once(agent, tmp_path):
