@@ -92,7 +92,7 @@ void dp_libraries_start(void);
 #define dp_is_in_python(address) false
 #define dp_runs_python_frames(address) false
 #define dp_python_look_in(image, path) ((void)0)
-#define dp_python_kind_of_release(releasing) DP_ANY_RELEASE
+#define dp_python_kind_of_release(releasing) ((void)(releasing), DP_ANY_RELEASE)
 #define dp_python_read_stack(stack) false
 #define dp_python_add_frames(stack, detail) ((void)(detail), 0)
 #define dp_python_note_arena(site, size, flags) false
