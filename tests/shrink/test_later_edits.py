@@ -150,6 +150,16 @@ def test_weights_of_another_shape_stop_the_build(patch, tree):
     assert "a shape in src/inputs changed since" in make(tree, "-n", *BUILD).stderr
 
 
+@pytest.mark.compiler
+def test_devprof_builds_an_unedited_copy_for_an_architecture_that_was_not_shrunk(patch, tree, tmp_path):
+    apply(patch, tree)
+    (result,) = api.build(tree, ["x86"], out=tmp_path / "binaries").results
+    assert (result.status, result.error) == ("ok", None)
+    edit(tree / NETWORK, "conv.padding = 1;", "conv.padding = 0;")
+    (result,) = api.build(tree, ["x86"], out=tmp_path / "edited").results
+    assert "src/network.cpp changed since" in result.error.message
+
+
 def test_an_estimate_of_an_edited_copy_gives_the_same_reason(patch, tree):
     apply(patch, tree)
     edit(tree / NETWORK, "conv.padding = 1;", "conv.padding = 0;")

@@ -41,10 +41,11 @@ def already_checked(program: CppProgram) -> dict[str, bytes]:
     """
     root = program.preprocessor.root
     header = next((name for name, _ in program.documents if name.endswith(HEADER)), None)
-    if header is None:
+    # For an architecture that was not shrunk, the header has no code and is no document, but the Makefile still checks.
+    if header is None and not (root / SUMS).exists():
         return {}
     files = {SUMS: b""}
-    if any(ARENA_BYTES in code for _, code in program.documents):
+    if header and any(ARENA_BYTES in code for _, code in program.documents):
         files[header] = f"#define {CHECKED} 1\n".encode() + (root / header).read_bytes().removeprefix(b"\xef\xbb\xbf")
     for path in root.glob("*[Mm]akefile"):
         files[path.name] = path.read_bytes().replace(MAKEFILE_LINES.encode(), b"")
