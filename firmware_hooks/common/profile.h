@@ -14,7 +14,7 @@
 #define DP_PROFILE_BYTES (8u << 20)
 #define DP_SHEET_BYTES 4096
 #define DP_MAX_FRAMES 128
-#define DP_MAX_REGIONS 28
+#define DP_MAX_REGIONS 44
 
 /* How the memory was asked for. */
 enum dp_kind {
@@ -119,11 +119,14 @@ struct dp_profile {
 };
 
 /* An entry of a DP_BLOCK_TABLE. Addresses have 48 bits, and those of blocks end in three zeros. A `sampled`
- * object stands for `size` bytes in a `number` of objects. For any other block, that is its model's number, or 0. */
+ * object stands for `size` bytes in a `number` of objects. For any other block, that is its model's number, or 0.
+ * A free entry has the `key` 0. */
 #define DP_MAX_ENTRY_NUMBER 0x7fff
-struct dp_block_entry {
+struct __attribute__((packed, aligned(4))) dp_block_entry {
   uint64_t key : 45, phase : 2, tagged : 1, sampled : 1, number : 15;
   uint64_t size : 40, counter : 24;
+  /* The number of the next entry in its chain, or 0. */
+  uint32_t next;
 };
 
 /* What the program has mapped a range for. */

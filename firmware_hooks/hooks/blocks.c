@@ -5,10 +5,10 @@
  * credit, an allocation spends it, and live = peak - all credit. Only an allocation that finds too
  * little credit locks every shard, and raises the peak by what is missing after pooling the rest.
  *
- * A large shard takes at most 23 bytes for each block: entries have 16, and it is 70% to 84% full.
+ * A shard is a hash table with chains. Programs mostly allocate and free neighbours together, so neighbouring addresses
+ * have neighbouring buckets, and entries are handed out in order: a large heap then costs few cache misses. A large
+ * shard takes 22 to 25 bytes for each block: 20 for its entry, and half a bucket to a whole one.
  */
-#include <sys/mman.h>
-
 #include "hooks.h"
 
 #define SHARDS 16
@@ -17,19 +17,25 @@
 /* glibc gives memory back to the kernel only when at least this much has come free. */
 #define TRIM_BYTES 65536
 
-/* Tables below this many slots stay sparse, for speed. */
-#define DENSE_FROM 8192
-#define SLOTS_IN_A_PIECE 4096
+/* The blocks in so many bytes of addresses have their buckets in a row, one for each four words. */
+#define ROW_BYTES 16384
+#define BUCKET_SPAN (4 * sizeof(void *))
+/* Tables with fewer buckets stay sparse, for speed. */
+#define DENSE_FROM 16384
 
 struct shard {
   int lock;
-  size_t slots, limit, used, credit;
+  /* Entries are numbered from 1. `issued` is the highest that has been used, and `free` the first of a chain. */
+  uint32_t issued, free;
+  /* The buckets are doubled once `issued` reaches this. */
+  uint32_t limit;
+  size_t credit;
   /* Bytes freed and not allocated again since RSS was last checked. */
   size_t dropped;
   /* By how much its blocks have grown since the job was last told. */
   ptrdiff_t drift;
   uint64_t count, requested;
-  struct dp_region table;
+  struct dp_region entries, buckets;
 } __attribute__((aligned(128)));
 
 static struct shard shards[SHARDS];
@@ -65,7 +71,7 @@ static inline struct shard *shard_for(uintptr_t address) {
 unsigned dp_shard_of(uintptr_t address) { return (unsigned)(shard_for(address) - shards); }
 
 static unsigned lock_all(void) {
-  dp_lock(&pool_lock);
+  if (threaded()) dp_lock(&pool_lock);
   unsigned count = (unsigned)dp_min(arenas_seen, SHARDS);
   for (unsigned i = 0; i < count; i++) lock_shard(&shards[i]);
   return count;
@@ -102,44 +108,55 @@ static inline const struct dp_stack_counter *change_counter(uint32_t number, uin
   return counter;
 }
 
-/* Returns the slot at which the search for a key starts. It rises with the hash for any number of slots, so entries
- * keep their order when a table grows. */
-static inline size_t home_slot(size_t slots, uint64_t key) {
-  uintptr_t hash = (uintptr_t)key * (uintptr_t)(0x9e3779b97f4a7c15u >> (64 - 8 * sizeof hash));
-  return (size_t)((uint64_t)(uint32_t)(hash >> (8 * sizeof hash - 32)) * (uint32_t)slots >> 32);
+static inline struct dp_block_entry *entry_at(const struct shard *shard, uint32_t number) {
+  return (struct dp_block_entry *)shard->entries.base + (number - 1);
 }
 
-static inline size_t next_slot(size_t slots, size_t i) { return i + 1 == slots ? 0 : i + 1; }
-
-/* Returns the slot that holds `key`, or the empty one where it belongs. */
-static inline struct dp_block_entry *find_slot(struct dp_block_entry *table, size_t slots, uint64_t key) {
-  size_t i = home_slot(slots, key);
-  while (table[i].key && table[i].key != key) i = next_slot(slots, i);
-  return &table[i];
+static inline uint32_t *bucket_for(const struct shard *shard, uintptr_t address) {
+  size_t count = shard->buckets.size / sizeof(uint32_t);
+  size_t row = (size_t)((uint64_t)((uint32_t)(address / ROW_BYTES) * 0x9e3779b1u) * (uint32_t)count >> 32);
+  return (uint32_t *)shard->buckets.base + ((row + address % ROW_BYTES / BUCKET_SPAN) & (count - 1));
 }
 
-static size_t grown_slots(size_t slots) {
-  if (slots < DENSE_FROM) return slots ? slots * 2 : 512;
-  return (slots + slots / 5) & ~(size_t)255;
+/* Returns the link that holds the number of an address's entry, or NULL if it has none. */
+static inline uint32_t *find_link(const struct shard *shard, uintptr_t address) {
+  if (!shard->issued) return NULL;
+  for (uint32_t *link = bucket_for(shard, address); *link; link = &entry_at(shard, *link)->next)
+    if (entry_at(shard, *link)->key == key_of(address)) return link;
+  return NULL;
 }
 
-/* Moves a shard to a larger table. The new table fills from its start while the old one is given back, so the two are
- * never resident together. */
-static __attribute__((noinline)) bool grow(struct shard *shard) {
-  if (dp_session.has_no_table) return false;
-  size_t slots = grown_slots(shard->slots);
-  struct dp_block_entry *old = shard->table.base, *table = dp_map_small_pages(slots * sizeof *table);
-  if (!table) return false;
-  dp_slot_add_overhead((slots - shard->slots) * sizeof *table, 0);
-  for (size_t i = 0; i < shard->slots; i++) {
-    if (old[i].key) *find_slot(table, slots, old[i].key) = old[i];
-    if ((i + 1) % SLOTS_IN_A_PIECE == 0)
-      DP_SYS(madvise, old + i + 1 - SLOTS_IN_A_PIECE, SLOTS_IN_A_PIECE * sizeof *old, MADV_DONTNEED);
+/* Enlarges a part of the table, and makes its new pages resident, as they are counted. */
+static bool enlarge(struct dp_region *region, size_t by) {
+  size_t page = dp_session.peak.page_size, old_size = region->size, size = (old_size + by + page) & ~(page - 1);
+  if (dp_session.has_no_table || !dp_region_enlarge(region, size)) return false;
+  dp_slot_add_overhead((ptrdiff_t)(size - old_size), 0);
+  for (size_t at = old_size; at < size; at += page) *((volatile char *)region->base + at) = 0;
+  return true;
+}
+
+/* Doubles the buckets, while every entry is in use. */
+static bool double_buckets(struct shard *shard) {
+  if (!enlarge(&shard->buckets, shard->buckets.size ? shard->buckets.size - 1 : 0)) return false;
+  uint32_t count = (uint32_t)(shard->buckets.size / sizeof count), *buckets = shard->buckets.base;
+  for (uint32_t i = 0; i < count / 2; i++) buckets[i] = 0;
+  for (uint32_t number = 1; number <= shard->issued; number++) {
+    struct dp_block_entry *entry = entry_at(shard, number);
+    uint32_t *bucket = bucket_for(shard, unpack(entry).address);
+    entry->next = *bucket;
+    *bucket = number;
   }
-  shard->table.role = DP_BLOCK_TABLE;
-  dp_region_replace(&shard->table, table, slots * sizeof *table);
-  shard->slots = slots;
-  shard->limit = slots >= DENSE_FROM ? slots / 256 * 215 : slots == 512 ? 256 : slots / 4;
+  shard->limit = count < DENSE_FROM ? count / 4 : 2 * count;
+  return true;
+}
+
+/* Adds an entry to an empty chain of free ones. Returns false if there is no memory for it. */
+static __attribute__((noinline)) bool issue_entry(struct shard *shard) {
+  bool is_full = ((size_t)shard->issued + 1) * sizeof(struct dp_block_entry) > shard->entries.size;
+  shard->entries.role = DP_BLOCK_TABLE;
+  if (shard->issued >= shard->limit && !double_buckets(shard)) return false;
+  if (is_full && !enlarge(&shard->entries, shard->entries.size / 32)) return false;
+  shard->free = ++shard->issued;
   return true;
 }
 
@@ -148,12 +165,16 @@ static __attribute__((noinline)) void report_drift(struct shard *shard) {
   shard->drift = 0;
 }
 
-/* Drops the entry of a block that was freed unseen, from a signal handler. */
-static __attribute__((noinline)) void drop_stale(struct shard *shard, const struct dp_block_entry *slot) {
-  change_counter(slot->counter, -amount_of(slot));
-  shard->credit += (size_t)slot->size;
-  shard->drift -= (ptrdiff_t)slot->size;
-  shard->used--;
+/* Takes a block off its counter, and frees its entry. */
+static inline void erase(struct shard *shard, uint32_t *link) {
+  uint32_t number = *link;
+  struct dp_block_entry *entry = entry_at(shard, number);
+  change_counter(entry->counter, -amount_of(entry));
+  shard->credit += (size_t)entry->size;
+  shard->drift -= (ptrdiff_t)entry->size;
+  *link = entry->next;
+  *entry = (struct dp_block_entry){.next = shard->free};
+  shard->free = number;
 }
 
 static __attribute__((noinline)) void note_sample(const struct dp_block *block) {
@@ -162,16 +183,20 @@ static __attribute__((noinline)) void note_sample(const struct dp_block *block) 
 }
 
 static inline bool insert(struct shard *shard, const struct dp_block *block) {
-  uint64_t key = key_of(block->address);
   size_t size = block->size;
-  if (__builtin_expect(shard->used >= shard->limit, 0) && !grow(shard)) return false;
-  struct dp_block_entry *slot = find_slot(shard->table.base, shard->slots, key);
-  if (__builtin_expect(slot->key != 0, 0)) drop_stale(shard, slot);
-  shard->used++;
+  /* There is an entry already if a block was freed unseen, from a signal handler. */
+  uint32_t *stale = find_link(shard, block->address);
+  if (__builtin_expect(stale != NULL, 0)) erase(shard, stale);
+  if (!shard->free && !issue_entry(shard)) return false;
+  uint32_t number = shard->free, *bucket = bucket_for(shard, block->address);
+  struct dp_block_entry *entry = entry_at(shard, number);
+  shard->free = entry->next;
   unsigned phase = block->phase > DP_PHASE_INIT ? DP_PHASE_MAIN : block->phase;
-  *slot = (struct dp_block_entry){key, phase, block->tagged, block->sampled, block->number, size, block->counter};
+  *entry = (struct dp_block_entry){key_of(block->address), phase, block->tagged, block->sampled, block->number,
+                                   size, block->counter, *bucket};
+  *bucket = number;
   if (__builtin_expect(block->sampled, 0)) note_sample(block);
-  if (__builtin_expect(dp_counter_is_full(change_counter(block->counter, amount_of(slot))), 0))
+  if (__builtin_expect(dp_counter_is_full(change_counter(block->counter, amount_of(entry))), 0))
     __atomic_store_n(&dp_session.has_full_counter, true, __ATOMIC_RELAXED);
   shard->count++;
   shard->requested += size;
@@ -230,45 +255,25 @@ bool dp_blocks_add(const struct dp_block *block) {
   return added;
 }
 
-/* Erases an entry, and closes the gap by moving later entries back, so that the table needs no tombstones. */
-static inline void erase(struct shard *shard, struct dp_block_entry *slot) {
-  struct dp_block_entry *table = shard->table.base;
-  size_t slots = shard->slots, gap = (size_t)(slot - table);
-  for (size_t i = next_slot(slots, gap); table[i].key; i = next_slot(slots, i)) {
-    /* In unsigned distances back from i, which also order rightly across the table's end. */
-    if (i - home_slot(slots, table[i].key) < i - gap) continue;
-    table[gap] = table[i];
-    gap = i;
-  }
-  table[gap] = (struct dp_block_entry){0};
-  shard->used--;
-}
-
 bool dp_blocks_remove(uintptr_t address, struct dp_block *removed) {
   struct shard *shard = shard_for(address);
-  uint64_t key = key_of(address);
   lock_shard(shard);
-  struct dp_block_entry *slot = shard->slots ? find_slot(shard->table.base, shard->slots, key) : NULL;
-  bool known = slot && slot->key;
-  size_t size = known ? (size_t)slot->size : 0;
+  uint32_t *link = find_link(shard, address);
+  size_t size = link ? (size_t)entry_at(shard, *link)->size : 0;
   if (__builtin_expect((shard->dropped += size) >= TRIM_BYTES, 0)) {
     shard->dropped = 0;
     dp_unlock(&shard->lock);
     dp_watch_rss(size); /* while the block is still in the table */
     lock_shard(shard);
-    slot = shard->slots ? find_slot(shard->table.base, shard->slots, key) : NULL;
-    known = slot && slot->key;
-    size = known ? (size_t)slot->size : 0;
+    link = find_link(shard, address);
   }
-  if (known) {
-    *removed = unpack(slot);
-    change_counter(slot->counter, -amount_of(slot));
-    shard->credit += size;
-    erase(shard, slot);
-    if (__builtin_expect((shard->drift -= (ptrdiff_t)size) <= -TRIM_BYTES, 0)) report_drift(shard);
+  if (link) {
+    *removed = unpack(entry_at(shard, *link));
+    erase(shard, link);
+    if (__builtin_expect(shard->drift <= -TRIM_BYTES, 0)) report_drift(shard);
   }
   dp_unlock(&shard->lock);
-  return known;
+  return link != NULL;
 }
 
 /* Copies the block at an address, and with `forgets_model` then takes its model from it. */
@@ -276,12 +281,12 @@ static bool look_up(uintptr_t address, struct dp_block *found, bool forgets_mode
   struct shard *shard = __atomic_load_n(&shard_of_arena[(address >> ARENA_SHIFT) % ARENA_NUMBERS], __ATOMIC_RELAXED);
   if (!shard) return false;
   lock_shard(shard);
-  struct dp_block_entry *slot = shard->slots ? find_slot(shard->table.base, shard->slots, key_of(address)) : NULL;
-  bool known = slot && slot->key;
-  if (known) *found = unpack(slot);
-  if (known && forgets_model && !slot->sampled) slot->number = 0;
+  const uint32_t *link = find_link(shard, address);
+  struct dp_block_entry *entry = link ? entry_at(shard, *link) : NULL;
+  if (entry) *found = unpack(entry);
+  if (entry && forgets_model && !entry->sampled) entry->number = 0;
   dp_unlock(&shard->lock);
-  return known;
+  return entry != NULL;
 }
 
 bool dp_blocks_find(uintptr_t address, struct dp_block *found) { return look_up(address, found, false); }
@@ -312,39 +317,41 @@ void dp_blocks_freeze(bool frozen) {
 void dp_blocks_visit(void (*visit)(const struct dp_block *, void *), void *context) {
   unsigned count = lock_all();
   for (unsigned i = 0; i < count; i++) {
-    const struct dp_block_entry *table = shards[i].table.base;
-    for (size_t slot = 0; slot < shards[i].slots; slot++) {
-      if (!table[slot].key) continue;
-      struct dp_block block = unpack(&table[slot]);
-      visit(&block, context);
+    for (uint32_t number = 1; number <= shards[i].issued; number++) {
+      struct dp_block block = unpack(entry_at(&shards[i], number));
+      if (block.address) visit(&block, context);
     }
   }
   unlock_all(count);
 }
 
 size_t dp_blocks_table_bytes(void) {
-  size_t slots = 0;
+  size_t bytes = 0;
   for (const struct shard *shard = shards; shard < shards + SHARDS; shard++)
-    slots += __atomic_load_n(&shard->slots, __ATOMIC_RELAXED);
-  return slots * sizeof(struct dp_block_entry);
+    bytes += __atomic_load_n(&shard->entries.size, __ATOMIC_RELAXED) +
+             __atomic_load_n(&shard->buckets.size, __ATOMIC_RELAXED);
+  return bytes;
+}
+
+static void unmap_table(struct shard *shard) {
+  if (shard->entries.base) dp_region_replace(&shard->entries, NULL, 0);
+  if (shard->buckets.base) dp_region_replace(&shard->buckets, NULL, 0);
+  shard->issued = shard->free = shard->limit = 0;
 }
 
 size_t dp_blocks_give_up(void) {
   unsigned count = lock_all();
   size_t bytes = dp_blocks_table_bytes();
   dp_session.has_no_table = true;
-  for (struct shard *shard = shards; shard < shards + count; shard++) {
-    dp_region_replace(&shard->table, NULL, 0);
-    shard->slots = shard->limit = shard->used = 0;
-  }
+  for (struct shard *shard = shards; shard < shards + count; shard++) unmap_table(shard);
   unlock_all(count);
   return bytes;
 }
 
 void dp_blocks_reset(void) {
   for (struct shard *shard = shards; shard < shards + SHARDS; shard++) {
-    if (shard->table.base) dp_region_replace(&shard->table, NULL, 0);
-    *shard = (struct shard){.table = shard->table};
+    unmap_table(shard);
+    *shard = (struct shard){.entries = shard->entries, .buckets = shard->buckets};
   }
   pool_lock = 0;
   window_peak = 0;

@@ -37,6 +37,8 @@ struct dp_region {
 };
 /* Makes room for `size` bytes, keeping the contents, which may move. */
 bool dp_region_reserve(struct dp_region *region, size_t size);
+/* Remaps a region to a larger size, so that there are never two copies of it. Its pages may move. */
+bool dp_region_enlarge(struct dp_region *region, size_t size);
 /* Swaps in fresh pages and releases the old ones. The profile is told where all the regions are. */
 void dp_region_replace(struct dp_region *region, void *base, size_t size);
 /* Notes that a region's pages have been remapped, with their contents, to `base`. */

@@ -1,4 +1,6 @@
 /* The hooks' own memory, and the slow path of their locks. See hooks.h. */
+#include <sys/mman.h>
+
 #include "hooks.h"
 
 static struct dp_region *regions;
@@ -20,9 +22,8 @@ static void publish(struct dp_profile *profile) {
     *place++ = (struct dp_extent){(uintptr_t)region->base, region->size, region->role};
 }
 
-void dp_region_replace(struct dp_region *region, void *base, size_t size) {
-  dp_lock(&regions_lock);
-  if (region->base) DP_SYS(munmap, region->base, region->size);
+/* Notes where a region now lies. Needs the lock. */
+static void set_place(struct dp_region *region, void *base, size_t size) {
   dp_slot_change_addresses((ptrdiff_t)(size - (region->base ? region->size : 0)));
   if (!region->listed) {
     region->listed = true;
@@ -32,13 +33,28 @@ void dp_region_replace(struct dp_region *region, void *base, size_t size) {
   region->base = base;
   region->size = size;
   if (*dp_own_pause) publish(dp_session.peak.profile);
+}
+
+void dp_region_replace(struct dp_region *region, void *base, size_t size) {
+  dp_lock(&regions_lock);
+  if (region->base) DP_SYS(munmap, region->base, region->size);
+  set_place(region, base, size);
   dp_unlock(&regions_lock);
 }
 
+bool dp_region_enlarge(struct dp_region *region, size_t size) {
+  dp_lock(&regions_lock);
+  long moved = region->base ? DP_SYS(mremap, region->base, region->size, size, MREMAP_MAYMOVE) : 0;
+  void *base = !region->base ? dp_map_small_pages(size) : dp_failed(moved) ? NULL : (void *)moved;
+  if (base) set_place(region, base, size);
+  dp_unlock(&regions_lock);
+  return base != NULL;
+}
+
 void dp_region_moved(struct dp_region *region, void *base, size_t size) {
-  dp_slot_change_addresses(-(ptrdiff_t)region->size);
-  region->base = NULL;
-  dp_region_replace(region, base, size);
+  dp_lock(&regions_lock);
+  set_place(region, base, size);
+  dp_unlock(&regions_lock);
 }
 
 bool dp_region_reserve(struct dp_region *region, size_t size) {

@@ -157,17 +157,19 @@ def test_the_block_table_under_sanitizers(compile_c, sanitizer):
     source = """#include <pthread.h>
     #include <stdio.h>
     #include <stdlib.h>
+    #include <string.h>
     #include "hooks/hooks.h"
     struct dp_session dp_session;
     static struct dp_process_slot slot;
     void dp_watch_rss(size_t releasing) {}
     void dp_slot_change_heap(ptrdiff_t change) { (void)change; }
-    long dp_syscall3(long a, long b, long c, long number) { return 0; }
     void dp_lock_wait(int *lock) { while (__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)) sched_yield(); }
     void dp_slot_add_overhead(ptrdiff_t total, size_t shared) {}
-    void *dp_map_small_pages(size_t size) { return calloc(1, size); }
-    void dp_region_replace(struct dp_region *region, void *base, size_t size) {
-      free(region->base); region->base = base; region->size = size; }
+    void dp_region_replace(struct dp_region *region, void *base, size_t size) { abort(); }
+    bool dp_region_enlarge(struct dp_region *region, size_t size) {
+      region->base = realloc(region->base, size);
+      memset((char *)region->base + region->size, 0, size - region->size);
+      return region->size = size; }
     static pthread_barrier_t barrier;
     static void *work(void *number) {
       struct dp_block block;
@@ -185,6 +187,7 @@ def test_the_block_table_under_sanitizers(compile_c, sanitizer):
       struct dp_heap heap;
       struct dp_profile *profile = dp_session.peak.profile = calloc(1, DP_PROFILE_BYTES);
       dp_session.peak.slot = &slot;
+      dp_session.peak.page_size = 4096;
       pthread_barrier_init(&barrier, 0, 8);
       for (uintptr_t i = 0; i < 8; i++) pthread_create(&threads[i], 0, work, (void *)i);
       for (int i = 0; i < 8; i++) pthread_join(threads[i], 0);
