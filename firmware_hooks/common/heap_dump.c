@@ -5,7 +5,7 @@
 #define MAX_CUT_MAPPINGS 256
 #define LEAST_FREED_BYTES (1u << 20)
 
-/* The small blocks in a stretch, with the counter of one of them. The table's order makes that a random one. */
+/* The small blocks in a stretch, with the counter of a random one of them. */
 struct stretch {
   uint64_t bytes;
   uint32_t blocks, counter;
@@ -28,6 +28,8 @@ struct heap_dump {
   uint64_t total;
   struct stretch *stretches;
   unsigned cut_mappings;
+  /* Where the last small block lay. The next is likely its neighbour. */
+  struct mapping *last;
 };
 #define STRETCHES_BYTES (MAX_CUT_MAPPINGS * STRETCHES * sizeof(struct stretch))
 
@@ -69,16 +71,19 @@ static void add_to_stretch(struct heap_dump *dump, struct mapping *mapping, uint
   }
   struct stretch *stretch = &mapping->stretches[(size_t)(address - mapping->start) / (size_t)stretch_bytes(mapping)];
   stretch->bytes += entry->size;
-  stretch->blocks += entry->sampled ? entry->number : 1;
-  stretch->counter = entry->counter;
+  uint32_t blocks = entry->sampled ? entry->number : 1, random = (uint32_t)(entry->key * 0x9e3779b97f4a7c15u >> 32);
+  stretch->blocks += blocks;
+  /* Reservoir sampling: each block so far is as likely as any other to be the one. */
+  if ((uint64_t)random * stretch->blocks >> 32 < blocks) stretch->counter = entry->counter;
 }
 
 static void list_block(struct heap_dump *dump, const struct dp_block_entry *entry) {
   uint64_t address = (uint64_t)entry->key << 3, size = entry->size;
   dump->total += size;
-  /* A block smaller than a page is resident: the allocator has written to both ends of it. */
-  if (entry->sampled || (size + 32 < dump->page_size && !entry->tagged)) {
-    struct mapping *mapping = mapping_at(address);
+  /* A block that fits in a page with its header is resident: the allocator has written to both ends of it. */
+  if (entry->sampled || (size + 16 <= dump->page_size && !entry->tagged)) {
+    struct mapping *mapping = dump->last;
+    if (!mapping || address < mapping->start || address >= mapping->end) mapping = dump->last = mapping_at(address);
     if (!mapping) return;
     add_to_stretch(dump, mapping, address, entry);
     *(entry->sampled ? &mapping->sampled : &mapping->small_bytes) += size;
@@ -117,7 +122,7 @@ static void list_range(struct heap_dump *dump, const struct dp_range *range) {
 }
 
 /* Returns a piece of the process's memory, or NULL if it is gone. It may be a copy that lasts until the next call. */
-#define PIECE_BYTES (128 * sizeof(struct dp_block_entry) * sizeof(struct dp_range) / 8)
+#define PIECE_BYTES (16 * sizeof(struct dp_block_entry) * sizeof(struct dp_range))
 static const void *read_process_memory(const struct heap_dump *dump, uint64_t address, size_t size) {
   static uint64_t copy[PIECE_BYTES / 8];
   if (dump->memory == DP_THIS_PROCESS) return (const void *)(uintptr_t)address;
@@ -127,9 +132,10 @@ static const void *read_process_memory(const struct heap_dump *dump, uint64_t ad
 static bool list_region(struct heap_dump *dump, uint64_t start, uint64_t size, uint64_t role) {
   for (uint64_t done = 0; role != DP_OTHER_REGION && done < size; done += PIECE_BYTES) {
     size_t length = dp_min(PIECE_BYTES, (size_t)(size - done));
-    const struct dp_block_entry *entries = read_process_memory(dump, start + done, length);
-    const struct dp_range *ranges = (const void *)entries;
-    if (!entries) return false;
+    const void *piece = read_process_memory(dump, start + done, length);
+    const struct dp_block_entry *entries = piece;
+    const struct dp_range *ranges = piece;
+    if (!piece) return false;
     for (size_t i = 0; role == DP_BLOCK_TABLE && i < length / sizeof *entries; i++)
       if (entries[i].key) list_block(dump, &entries[i]);
     for (size_t i = 0; role == DP_RANGE_LIST && i < length / sizeof *ranges; i++) {
@@ -164,7 +170,7 @@ static void list_small_blocks(struct heap_dump *dump, const struct mapping *mapp
 }
 
 bool dp_heap_dump_write(struct dp_profile *profile, int memory, size_t page_size, struct dp_out *out) {
-  struct heap_dump dump = {profile, out, memory, page_size, 0, NULL, 0};
+  struct heap_dump dump = {profile, out, memory, page_size, 0, NULL, 0, NULL};
   bool readable = true;
   for (unsigned i = 0; i < DP_MAX_REGIONS; i++) {
     uint64_t start = profile->regions[i].start, size = profile->regions[i].size;

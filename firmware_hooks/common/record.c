@@ -9,18 +9,28 @@ void dp_flush(struct dp_out *out) {
   out->used = 0;
 }
 
+static void put(struct dp_out *out, const char *text) {
+  size_t used = out->used;
+  for (; *text; text++) {
+    if (used == sizeof out->text) {
+      out->used = used;
+      dp_flush(out);
+      used = 0;
+    }
+    out->text[used++] = *text;
+  }
+  out->used = used;
+}
+
 void dp_more(struct dp_out *out, const char *text) {
   out->crc = dp_crc32(out->crc, text, dp_length(text));
-  for (; *text; text++) {
-    if (out->used == sizeof out->text) dp_flush(out);
-    out->text[out->used++] = *text;
-  }
+  put(out, text);
 }
 
 void dp_begin(struct dp_out *out, const char *type) {
   /* Whole lines at a time, where they fit: the program may be writing to the same console. */
   if (out->used > sizeof out->text - 400) dp_flush(out);
-  dp_more(out, "devprof: ");
+  put(out, "devprof: ");
   out->crc = 0;
   dp_more(out, type);
 }
@@ -58,7 +68,7 @@ void dp_end(struct dp_out *out) {
   char digits[24];
   /* The extra top bit keeps the leading zeros. */
   const char *crc = dp_format(digits, (uint64_t)1 << 32 | out->crc, 16) + 1;
-  put_key(out, "crc");
-  dp_more(out, crc);
-  dp_more(out, "\n");
+  put(out, " crc=");
+  put(out, crc);
+  put(out, "\n");
 }
