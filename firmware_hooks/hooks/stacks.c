@@ -102,7 +102,8 @@ struct cached_walk {
   uint32_t check;
   uint16_t length, offsets[MAX_OFFSETS];
 };
-static struct cached_walk walk_cache[128];
+/* A place may have its walk in either entry of a pair, so that two busy places do not evict each other for ever. */
+static struct cached_walk walk_cache[64][2];
 
 struct walk {
   uintptr_t first_sp;
@@ -111,6 +112,8 @@ struct walk {
   uint64_t hash;
   /* Where the frame pointers were read; 0 while they are still the registers' own. */
   uintptr_t fp_at, second_fp_at;
+  /* There is no room for a new whole stack, so the walk may end once it cannot be an old one. */
+  bool ends_if_new;
   /* Its length is above MAX_OFFSETS if it cannot be replayed. */
   struct cached_walk cached;
 };
@@ -167,9 +170,34 @@ static inline union dp_rule rule_for(const struct dp_frame *frame) {
   return (union dp_rule){.bits = bits ? bits : learn_rule(frame->pc, frame->sp, frame->fp, frame->second_fp)};
 }
 
+/* A Bloom filter of the innermost 5, 10, 15... calls of the stacks that are kept whole. Once the profile is full, it
+ * saves walking to the end of a stack that would be cut short anyway. */
+#define PREFIX_STEP (SHORT_STACK + 1)
+static uint8_t known_prefixes[8192];
+
+/* Returns the bit of the filter for the calls up to `calls[count - 1]`. `hash` is that of the shorter prefix. */
+static inline unsigned prefix_bit(uint64_t *hash, const uintptr_t *calls, unsigned count) {
+  for (unsigned i = count - PREFIX_STEP; i < count; i++) *hash = mix(*hash, 0, calls[i]);
+  return (unsigned)(*hash >> 48) % (8 * sizeof known_prefixes);
+}
+
+static inline bool is_known_prefix(uint64_t *hash, const uintptr_t *calls, unsigned count) {
+  unsigned bit = prefix_bit(hash, calls, count);
+  return __atomic_load_n(&known_prefixes[bit / 8], __ATOMIC_RELAXED) >> bit % 8 & 1;
+}
+
+static void note_prefixes(const uintptr_t *calls, unsigned count) {
+  uint64_t hash = 0;
+  for (unsigned length = PREFIX_STEP; length <= count; length += PREFIX_STEP) {
+    unsigned bit = prefix_bit(&hash, calls, length);
+    __atomic_fetch_or(&known_prefixes[bit / 8], 1 << bit % 8, __ATOMIC_RELAXED);
+  }
+}
+
 /* Fills in the return addresses from `site` outwards, and returns their number. */
 static unsigned walk_from(struct walk *walk, struct dp_frame frame, uintptr_t site, uintptr_t *calls) {
   unsigned count = 0, own = 0;
+  uint64_t prefix = 0;
   union dp_rule rule;
   do {
     if (walk->native_end && (frame.sp > walk->native_end || dp_runs_python_frames(frame.pc))) break;
@@ -177,6 +205,7 @@ static unsigned walk_from(struct walk *walk, struct dp_frame frame, uintptr_t si
     if (count || frame.pc == site) {
       if (rule.base == DP_NO_FILE) break;
       calls[count++] = frame.pc;
+      if (walk->ends_if_new && count % PREFIX_STEP == 0 && !is_known_prefix(&prefix, calls, count)) break;
     } else if (++own == MAX_OWN_FRAMES) {
       break;
     }
@@ -285,10 +314,12 @@ static __attribute__((noinline)) uint32_t counter_of_innermost(const uintptr_t *
   return counter_of(calls, count, true, hash, request);
 }
 
-static uint32_t new_counter(const uintptr_t *calls, unsigned count, uint64_t hash, struct request request) {
-  enum dp_stack_room room = dp_profile_room_for(request.size);
-  if (room == DP_WHOLE_STACK || (room == DP_SHORT_STACK && count <= SHORT_STACK && !request.python))
+static uint32_t new_counter(const uintptr_t *calls, unsigned count, uint64_t hash, struct request request,
+                            enum dp_stack_room room) {
+  if (room == DP_WHOLE_STACK || (room == DP_SHORT_STACK && count <= SHORT_STACK && !request.python)) {
+    note_prefixes(calls, count);
     return counter_of(calls, count, count == DP_MAX_FRAMES, hash, request);
+  }
   dp_profile_note_shortened();
   return counter_of_innermost(calls, room == DP_SHORT_STACK ? (unsigned)dp_min(count, SHORT_STACK) : 1, request);
 }
@@ -296,19 +327,23 @@ static uint32_t new_counter(const uintptr_t *calls, unsigned count, uint64_t has
 /* Walks the stack and returns its counter. The walk is cached from the second time on, since most stacks come only
  * once. */
 static __attribute__((noinline)) uint32_t walk_to_counter(struct dp_frame frame, struct request request, uint64_t seed,
-                                                          struct cached_walk *cached, uint32_t check) {
+                                                          struct cached_walk pair[2], uint32_t check) {
+  static unsigned turn;
+  enum dp_stack_room room = dp_profile_room_for(request.size);
   uintptr_t calls[DP_MAX_FRAMES];
   struct walk walk;
   walk.first_sp = frame.sp;
   walk.native_end = request.python ? request.python->native_end : 0;
   walk.hash = seed;
+  walk.ends_if_new = room != DP_WHOLE_STACK;
   walk.fp_at = walk.second_fp_at = walk.cached.length = 0;
   /* A walk can be replayed only from a known page, and the walk's first word may lie in the next. */
   widen_known_stack(frame.sp, frame.sp);
   unsigned count = walk_from(&walk, frame, request.site, calls);
   uint32_t number = known_counter(walk.hash);
-  if (!number) return new_counter(calls, count, walk.hash, request);
+  if (!number) return new_counter(calls, count, walk.hash, request, room);
   if (walk.cached.length > MAX_OFFSETS) return number;
+  struct cached_walk *cached = &pair[__atomic_fetch_add(&turn, 1, __ATOMIC_RELAXED) * 0x9e3779b1u >> 31];
   for (unsigned i = 0; i < walk.cached.length; i++)
     __atomic_store_n(&cached->offsets[i], walk.cached.offsets[i], __ATOMIC_RELAXED);
   cached->length = walk.cached.length;
@@ -320,10 +355,11 @@ DP_ALWAYS_INLINE uint32_t counter_of_callers(struct request request) {
   struct dp_frame frame = dp_current_frame();
   uint64_t seed = seed_of(request), hash;
   uint32_t check = (uint32_t)(request.site * 31 + frame.sp) * 0x9e3779b1u, number;
-  struct cached_walk *cached = &walk_cache[check >> 25];
-  if (cached->check == check && (hash = replay_walk(cached, frame.sp, seed)) && (number = known_counter(hash)))
-    return number;
-  number = walk_to_counter(frame, request, seed, cached, check);
+  struct cached_walk *pair = walk_cache[check >> 26];
+  for (const struct cached_walk *cached = pair; cached < pair + 2; cached++)
+    if (cached->check == check && (hash = replay_walk(cached, frame.sp, seed)) && (number = known_counter(hash)))
+      return number;
+  number = walk_to_counter(frame, request, seed, pair, check);
   __asm__ volatile("" : : : "memory"); /* no tail call: the walk starts from this frame */
   return number;
 }
