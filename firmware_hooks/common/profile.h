@@ -14,7 +14,7 @@
 #define DP_PROFILE_BYTES (8u << 20)
 #define DP_SHEET_BYTES 4096
 #define DP_MAX_FRAMES 128
-#define DP_MAX_REGIONS 44
+#define DP_MAX_REGIONS 48
 
 /* How the memory was asked for. */
 enum dp_kind {

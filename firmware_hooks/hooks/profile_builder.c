@@ -18,6 +18,8 @@
 /* The end of the mapping is kept for counters without frames, and for the stack of a refused allocation: by then there
  * may be no addresses left to grow into. */
 #define SPARE_BYTES (16u << 10)
+/* So many of a node's newest children are searched in its list. A library's start-up code can have thousands. */
+#define LISTED_CHILDREN 16
 
 static int32_t *no_pause;
 int32_t **dp_own_pause = &no_pause;
@@ -29,6 +31,8 @@ static bool is_shared, may_use_spare, shortened;
 static uint32_t counter_count;
 /* The profile's size, for those who hold no lock. */
 static size_t used_bytes;
+/* The units of older children, by child_key. Its table is made for the first of them. */
+static struct dp_lookup older_children;
 
 static size_t mapping_step(void) {
   return dp_session.peak.page_size > MAPPING_STEP ? dp_session.peak.page_size : MAPPING_STEP;
@@ -75,20 +79,44 @@ static uint32_t take_units(size_t bytes) {
   return first;
 }
 
+static uint64_t child_key(uint32_t parent, unsigned file, uint64_t address) {
+  uint64_t hash = (address + ((uint64_t)file << 48)) * 0x9e3779b97f4a7c15u;
+  return (hash ^ hash >> 32 ^ parent) | (uint64_t)1 << 63;
+}
+
+/* Enters the child that a new one has pushed beyond LISTED_CHILDREN. Without memory for that, it may be made twice. */
+static void note_older_child(uint32_t parent) {
+  uint32_t unit = dp_node_at(profile, parent)->child;
+  for (unsigned i = 0; unit && i < LISTED_CHILDREN; i++) unit = dp_node_at(profile, unit)->sibling;
+  const struct dp_frame_node *node = dp_node_at(profile, unit);
+  if (unit && (older_children.table || dp_lookup_start(&older_children)))
+    dp_lookup_put(&older_children, child_key(parent, node->file, node->address), unit);
+}
+
 static uint32_t add_node(uint32_t parent, unsigned file, uint64_t address) {
   uint32_t unit = take_units(UNIT);
   if (!unit) return 0;
   struct dp_frame_node *above = dp_node_at(profile, parent);
   *dp_node_at(profile, unit) = (struct dp_frame_node){address, file, parent, 0, parent ? above->child : 0};
-  if (parent) above->child = unit;
+  if (!parent) return unit;
+  above->child = unit;
+  note_older_child(parent);
   return unit;
+}
+
+static bool is_node(uint32_t unit, uint32_t parent, unsigned file, uint64_t address) {
+  const struct dp_frame_node *node = dp_node_at(profile, unit);
+  return unit && node->address == address && node->file == file && node->parent == parent;
 }
 
 uint32_t dp_profile_child(uint32_t parent, unsigned file, uint64_t address) {
   if (!parent) return 0;
-  for (uint32_t unit = dp_node_at(profile, parent)->child; unit; unit = dp_node_at(profile, unit)->sibling)
-    if (dp_node_at(profile, unit)->file == file && dp_node_at(profile, unit)->address == address) return unit;
-  return add_node(parent, file, address);
+  uint32_t unit = dp_node_at(profile, parent)->child;
+  for (unsigned i = 0; unit && i < LISTED_CHILDREN; i++, unit = dp_node_at(profile, unit)->sibling)
+    if (is_node(unit, parent, file, address)) return unit;
+  if (unit && older_children.table)
+    unit = (uint32_t)dp_lookup_get(older_children.table, child_key(parent, file, address));
+  return is_node(unit, parent, file, address) ? unit : add_node(parent, file, address);
 }
 
 static uint32_t add_counter(uint32_t leaf, enum dp_kind kind, unsigned shard) {
@@ -121,8 +149,8 @@ uint32_t dp_profile_counter(uint32_t parent, uintptr_t caller, enum dp_kind kind
   return leaf ? add_counter(leaf, kind, shard) : 0;
 }
 
-/* A node of file 0 stands for the frames that were left out. Any function may come next, and children are a list, so
- * there are many such nodes: with one, an engine's start-up would spend most of its time going through that list. */
+/* A node of file 0 stands for the frames that were left out. Any function may come next, so there are many such
+ * nodes, each with few children. */
 uint32_t dp_profile_root(uintptr_t cut_at) {
   return cut_at ? dp_profile_child(profile->root, 0, cut_at % 127) : profile->root;
 }
@@ -238,6 +266,8 @@ bool dp_profile_start(void) {
   int32_t *paused = map_profile();
   if (!paused || !make_pointer_page()) return false;
   used_bytes = counter_count = shortened = 0;
+  if (older_children.table) dp_region_replace(&older_children.region, NULL, 0);
+  older_children.table = 0;
   *profile = (struct dp_profile){.size = DP_SHEET_BYTES, .units = (sizeof *profile + UNIT - 1) / UNIT};
   profile->root = add_node(0, 0, 0);
   profile->has_python = dp_has_python();
