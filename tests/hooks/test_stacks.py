@@ -1,5 +1,6 @@
 """Whole call stacks, in optimised code without frame pointers, and the sites that they name."""
 
+import re
 import shutil
 import subprocess
 
@@ -263,6 +264,33 @@ def test_a_million_stacks_stay_small_and_add_up(compile_c, here):
     assert "stacks-cut" in codes(result) and paths_by_size(stacks)[20 * MIB] == "main;late"
     assert sum(stack["bytes"] for stack in stacks) == result["heap"]["peak_bytes"] == 28 * MIB
     assert result["rss"]["peak_bytes"] - result["job"]["rss_bytes"] < 24 * MIB + 3 * MIB
+
+
+def test_a_stack_from_before_the_profile_was_full_stays_whole(compile_c, here):
+    source = (
+        PRELUDE
+        + """
+        static void *volatile kept;
+        __attribute__((noipa)) void branch(int depth) {
+          if (!depth) { free(kept = malloc(8)); kept = 0; return; }
+          branch(depth - 1); kept = 0; branch(depth - 1); kept = 0;
+        }
+        __attribute__((noipa)) void deep(int depth) { depth ? deep(depth - 1) : (void)(kept = malloc(5001)); kept = 0; }
+        int main(void) { for (volatile int i = 0; i < 2; i++) deep(70), branch(15); }"""
+    )
+    result, stacks = measure_stacks(compile_c(source), "-t", here)
+    assert "stacks-cut" in codes(result) and paths_by_size(stacks)[2 * 5001] == "main" + 71 * ";deep"
+
+
+def test_each_of_many_calls_in_one_function_has_one_frame(compile_c, here, tmp_path):
+    """Each call is made at two depths of the stack, so that its frame has to be found again."""
+    source = f"""{PRELUDE}
+        static void *volatile kept;
+        __attribute__((noipa)) void calls(int by) {{ kept = alloca(by); {100 * "kept = malloc(1001);"} }}
+        int main(void) {{ for (volatile int by = 16; by < 1000; by += 512) calls(by); }}"""
+    measure(compile_c(source), "-t", here, "--out", tmp_path / "run")
+    (records,) = (tmp_path / "run").glob("*/stacks.txt")
+    assert len(re.findall(r"site moment=heap stack=\d+ bytes=2002 ", records.read_text())) == 100
 
 
 def test_reading_the_unwind_tables_does_not_make_them_resident(compile_c, here):
