@@ -12,6 +12,8 @@ static bool is_snapshot_due(struct external_snapshots *taken, uint64_t rss, uint
   if (!taken->tried_ns) taken->tried_ns = now_ns;
   uint64_t growth = rss - best, waited_ns = now_ns - taken->tried_ns;
   if (growth > best / 4 && growth > 6u << 20) return true;
+  /* While it goes on growing, each snapshot is soon outdated. */
+  if (rss > taken->last_rss && waited_ns < 32 * taken->cost_ns) return false;
   if (growth > best / 16 && waited_ns > 200 * MS) return true;
   if (growth > best / 256 && waited_ns > 200 * MS && taken->may_be_early) return true;
   return growth > best / 256 && waited_ns > 500 * MS && spent_ns < (now_ns - watch.started_ns) / 128;
@@ -49,7 +51,9 @@ void external_snapshot_if_due(struct process *process, bool now) {
   if (!is_wanted(process)) return;
   uint64_t begun = dp_now_ns(), rss = process->now.rss;
   uint64_t best = slot->snapshot_rss > taken->rough_best ? slot->snapshot_rss : taken->rough_best;
-  if (!now && (rss <= best || !is_snapshot_due(taken, rss, best, begun))) return;
+  bool is_due = now || (rss > best && is_snapshot_due(taken, rss, best, begun));
+  taken->last_rss = rss;
+  if (!is_due) return;
   struct dp_profile *profile = slot->flags & DP_REPLACED ? NULL : profile_of(process, NULL);
   uint64_t saved = 0;
   if (!dp_snapshot_would_tell_less(profile, rss))
@@ -60,5 +64,6 @@ void external_snapshot_if_due(struct process *process, bool now) {
   taken->may_be_early = rss > best + best / 16;
   if (rss > best) taken->rough_best = saved ? rss : best + (rss - best) / 2;
   taken->tried_ns = dp_now_ns();
-  spent_ns += taken->tried_ns - begun;
+  taken->cost_ns = taken->tried_ns - begun;
+  spent_ns += taken->cost_ns;
 }

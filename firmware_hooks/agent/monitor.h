@@ -10,6 +10,8 @@
 struct external_snapshots {
   /* The RSS of the best; RSS then by the kernel's rough count; and when one was last tried. */
   uint64_t image, best, rough_best, tried_ns;
+  /* How long the last one took, and RSS at the last sample. */
+  uint64_t cost_ns, last_rss;
   /* The last came after much growth, and may have caught it half done. */
   bool may_be_early;
 };
