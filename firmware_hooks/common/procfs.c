@@ -1,5 +1,8 @@
 #include "procfs.h"
 
+#include <sys/sysinfo.h>
+#include <sys/utsname.h>
+
 static struct lines {
   int fd;
   size_t at, end;
@@ -148,6 +151,17 @@ void dp_refine_from_smaps(long pid, struct dp_memory *memory) {
   if (sum_figures(dp_proc_path(pid, "smaps_rollup"), keys, 3, memory) ||
       sum_figures(dp_proc_path(pid, "smaps"), keys, 3, memory))
     memory->source = "smaps";
+}
+
+/* From Linux 6.16 on, the status adds up the counts of all cores. It leaves out shared memory that is in swap. */
+bool dp_is_status_exact(void) {
+  struct utsname system;
+  struct sysinfo info;
+  if (DP_SYS(uname, &system) || DP_SYS(sysinfo, &info)) return false;
+  const char *release = system.release;
+  uint64_t major = dp_parse(&release, 10);
+  release++;
+  return (major > 6 || (major == 6 && dp_parse(&release, 10) >= 16)) && info.freeswap == info.totalswap;
 }
 
 bool dp_read_memory(long pid, struct dp_memory *memory) {

@@ -58,6 +58,8 @@ struct dp_memory {
 bool dp_read_status(long pid, struct dp_memory *memory);
 /* Makes `rss`, `anonymous` and `swap` exact, where the kernel has smaps. */
 void dp_refine_from_smaps(long pid, struct dp_memory *memory);
+/* Returns whether the status says what smaps would, which saves going through every page. */
+bool dp_is_status_exact(void);
 /* Reads the status and refines it. Returns false if the process has no memory any more. */
 bool dp_read_memory(long pid, struct dp_memory *memory);
 

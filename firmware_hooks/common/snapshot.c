@@ -268,6 +268,17 @@ static bool may_be_new_peak(const struct dp_peak *peak, uint64_t rough, uint64_t
   return rough + 256 * (uint64_t)peak->page_size + (best >> 6) >= best;
 }
 
+static void note_reading(struct dp_peak *peak, const struct dp_memory *memory) {
+  dp_usage_update(&peak->slot->peaks, memory, peak->slot->overhead);
+  if (memory->rss > peak->highest) peak->highest = memory->rss;
+}
+
+/* Returns whether a snapshot can wait, in a program with hooks and without Python. */
+static bool can_put_off(const struct dp_peak *peak, enum dp_release release, uint64_t rss) {
+  if (!peak->profile || peak->profile->has_python) return false;
+  return release == DP_SLIGHT_RELEASE || rss < peak->best + peak->best / 128;
+}
+
 void dp_peak_check(struct dp_peak *peak, enum dp_release release) {
   const struct dp_process_slot *slot = peak->slot;
   const struct dp_usage *peaks = &slot->peaks;
@@ -275,17 +286,22 @@ void dp_peak_check(struct dp_peak *peak, enum dp_release release) {
   uint64_t begun = dp_now_ns();
   if (!peak->started_ns) peak->started_ns = begun;
   if (!dp_read_status(peak->pid, &now)) return;
-  bool costly = peak->spent_ns * (release == DP_ANY_RELEASE ? 1 : 8) > 100000000 + (begun - peak->started_ns) / 10;
-  bool is_minor = release == DP_MINOR_RELEASE;
+  bool is_exact = dp_is_status_exact();
+  if (is_exact) note_reading(peak, &now);
+  uint64_t allowed_ns = 100000000 + (begun - peak->started_ns) / 10;
+  bool has_taken_long = 8 * peak->spent_ns > allowed_ns;
+  bool costly = release >= DP_SLIGHT_RELEASE ? peak->spent_ns > allowed_ns : has_taken_long;
+  bool is_minor = release == DP_MINOR_RELEASE, is_put_off = has_taken_long && can_put_off(peak, release, now.rss);
   if (release == DP_MAJOR_RELEASE && costly) is_minor = now.rss < slot->snapshot_rss + slot->snapshot_rss / 32;
-  if ((is_minor || !may_be_new_peak(peak, now.rss, peak->best, costly)) &&
+  uint64_t best = is_put_off && peak->highest > peak->best ? peak->highest : peak->best;
+  if ((is_minor || !may_be_new_peak(peak, now.rss, best, costly)) &&
       !may_be_new_peak(peak, now.rss + now.swap, peaks->rss + peaks->swap + slot->overhead.total, costly) &&
       !may_be_new_peak(peak, now.anonymous + now.swap, peaks->anonymous + slot->overhead.total - slot->overhead.shared,
                        costly))
     return;
-  dp_refine_from_smaps(peak->pid, &now);
-  if (is_minor)
-    dp_usage_update(&peak->slot->peaks, &now, slot->overhead);
+  if (!is_exact) dp_refine_from_smaps(peak->pid, &now);
+  if (is_minor || is_put_off)
+    note_reading(peak, &now);
   else
     dp_peak_update(peak, &now);
   peak->spent_ns += dp_now_ns() - begun;

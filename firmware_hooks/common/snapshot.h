@@ -22,13 +22,15 @@ struct dp_peak {
   /* No snapshot is taken of an RSS below this. */
   uint64_t least;
 
-  uint64_t best, started_ns, spent_ns;
+  /* `highest` is the highest exact reading of RSS. It is above `best` while a snapshot is put off. */
+  uint64_t best, highest, started_ns, spent_ns;
 };
 
 /* Takes a snapshot if RSS is at a new peak. Call it before anything that may lower RSS; it is cheap unless RSS is near
  * its peak. Before a minor release it only updates the peaks, and before a major one too if snapshots have taken long
- * and the last is nearly as high. */
-enum dp_release { DP_NO_RELEASE, DP_MINOR_RELEASE, DP_MAJOR_RELEASE, DP_ANY_RELEASE };
+ * and the last is nearly as high. Those two are Python's. For another program with hooks, once snapshots have taken
+ * long, the next is put off if the release is slight or the last is nearly as high. */
+enum dp_release { DP_NO_RELEASE, DP_MINOR_RELEASE, DP_MAJOR_RELEASE, DP_SLIGHT_RELEASE, DP_ANY_RELEASE };
 void dp_peak_check(struct dp_peak *peak, enum dp_release release);
 
 /* Takes a snapshot, and keeps it if it is the highest. Returns false if it was not, or the process changed under it. */

@@ -54,7 +54,7 @@ static void disable_records(void) {
   dp_session.out.sink = discard;
   capture_path[0] = peak->path[snapshot_stem] = 0;
   if (snapshot_stem) dp_snapshot_path(peak->path, peak->path, own_pid, "");
-  peak->best = peak->started_ns = peak->spent_ns = 0;
+  peak->best = peak->highest = peak->started_ns = peak->spent_ns = 0;
   bool is_late = __atomic_add_fetch(&dp_slot_table()->later_starts, 1, __ATOMIC_RELAXED) > DP_ALWAYS_WITH_SNAPSHOTS;
   peak->least = is_late ? DP_LEAST_FOR_SNAPSHOT : 0;
   dp_session.repeats = 0;
@@ -79,10 +79,28 @@ void dp_leave(void) {
   dp_thread.busy = false;
 }
 
+/* The bytes that have been given back past malloc since the last release that was not slight. */
+static size_t unmapped;
+
+/* A release is slight until the process has given back 1/128 of its RSS, since a later snapshot tells nearly the same.
+ * None is while much lies free in the heap: the smallest block may be all that keeps it resident. */
+static enum dp_release kind_of_release(size_t releasing) {
+  static ptrdiff_t highest;
+  const struct dp_process_slot *slot = dp_session.peak.slot;
+  ptrdiff_t heap = (ptrdiff_t)slot->heap;
+  size_t slight = (size_t)(slot->peaks.rss / 128);
+  if (heap > highest) highest = heap;
+  bool has_much_free = (int64_t)slot->peak_heap - heap > 8 * (int64_t)slight;
+  if (!has_much_free && releasing < slight && (size_t)(highest - heap) + unmapped + releasing < slight)
+    return DP_SLIGHT_RELEASE;
+  highest = unmapped = 0;
+  return DP_ANY_RELEASE;
+}
+
 void dp_watch_rss(size_t releasing) {
   static long faults_seen[DP_ANY_RELEASE + 1];
   if (dp_session.emulated || dp_protects_pages()) return;
-  enum dp_release release = dp_has_python() ? dp_python_kind_of_release(releasing) : DP_ANY_RELEASE;
+  enum dp_release release = dp_has_python() ? dp_python_kind_of_release(releasing) : kind_of_release(releasing);
   if (release == DP_NO_RELEASE) return;
   /* RSS cannot have grown without a page fault. */
   long usage[DP_RUSAGE_FIELDS];
@@ -100,13 +118,15 @@ void dp_before_release(size_t releasing) {
   if (dp_session.state != DP_ACTIVE || dp_thread.busy || !dp_may_count()) return;
   dp_thread.busy = true;
   dp_watch_rss(releasing);
+  if (releasing < dp_session.peak.slot->peaks.rss / 128) unmapped += releasing;
   dp_thread.busy = false;
 }
 
 void dp_take_last_reading(void) {
   struct dp_process_slot *slot = dp_session.peak.slot;
   struct dp_memory memory;
-  if (dp_session.emulated || !dp_read_memory(0, &memory)) return;
+  if (dp_session.emulated || !dp_read_status(0, &memory)) return;
+  if (!dp_is_status_exact()) dp_refine_from_smaps(0, &memory);
   if (!dp_protects_pages()) dp_peak_update(&dp_session.peak, &memory);
   if (memory.high_water > slot->overhead.total)
     dp_usage_apply_high_water(&slot->peaks, memory.high_water - slot->overhead.total);
@@ -173,6 +193,13 @@ static void take_last_snapshot(void) {
   dp_peak_save(&last);
 }
 
+/* Returns the highest reading of RSS. Python's peak is that of its snapshot: see dp_snapshot_would_tell_less. */
+static uint64_t peak_rss(void) {
+  const struct dp_peak *peak = &dp_session.peak;
+  if (dp_has_python() && peak->slot->snapshot_rss) return peak->slot->snapshot_rss;
+  return peak->highest > peak->best ? peak->highest : peak->best;
+}
+
 void dp_finish(void) {
   if (!dp_is_own_process() || !dp_enter()) return;
   struct dp_out *out = &dp_session.out;
@@ -200,7 +227,7 @@ void dp_finish(void) {
   dp_number(out, "mapped", profile->mapped_peak);
   dp_number(out, "overflowed", profile->overflowed);
   if (cut) dp_number(out, "cut", 1);
-  if (dp_session.peak.best) dp_number(out, "rss", dp_session.peak.best);
+  if (peak_rss()) dp_number(out, "rss", peak_rss());
   if (!dp_session.emulated && dp_sum_field(dp_proc_path(0, "status"), "VmHWM:", &high_water))
     dp_number(out, "hwm", high_water * 1024);
   dp_end(out);

@@ -1,5 +1,6 @@
 """Programs that make known allocations, measured through the preloaded hooks."""
 
+import platform
 import re
 import shutil
 import subprocess
@@ -72,6 +73,25 @@ def test_a_brief_peak_is_caught_and_explained(compile_c, here):
         "main",
         "program.c:13",
     )
+
+
+def test_a_peak_that_only_slight_releases_follow_is_exact(compile_c, here):
+    """Once snapshots have taken long they are put off, but the readings are not. An older kernel's cost time too."""
+    source = """
+    static void *page_run(void) {
+      return memset(mmap(0, 1 << 17, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 1 << 17);
+    }
+    int main(void) {
+      for (int i = 0; i < 100; i++) fill(1), munmap(page_run(), 1 << 17);
+      void *last[] = {page_run(), page_run(), page_run(), page_run()};
+      say_rss();
+      for (int i = 0; i < 4; i++) munmap(last[i], 1 << 17);
+    }"""
+    result = measure(compile_c(PRELUDE + source), "-t", here)
+    rss = int(re.search(r"Rss: +(\d+)", result["run"]["output"])[1]) << 10
+    is_status_exact = tuple(map(int, re.findall(r"\d+", platform.release())[:2])) >= (6, 16)
+    assert rss - (0 if is_status_exact else rss // 128) <= result["rss"]["peak_bytes"] < rss + (256 << 10)
+    assert 0 <= ledger(result)["unexplained"] < rss / 64
 
 
 def test_huge_pages_count_as_the_kernel_counts_them(compile_c, here):

@@ -121,8 +121,9 @@ def read_rss(
         rss = Rss(peak_bytes=peak.bytes, source=peak.source, kernel_peak_bytes=kernel_bytes)
         return RssReading(rss, buffers, [_NO_LEDGER])
 
-    peak, findings = _Peak(snapshot.closing.rss, "smaps"), []
-    if kernel and is_clearly_above(kernel.bytes, reading):
+    # The hooks put a snapshot off while little is given back, so their last word may be a little higher.
+    peak, findings = _Peak(max(snapshot.closing.rss, (capture.end and capture.end.peak_rss) or 0), "smaps"), []
+    if kernel and is_clearly_above(kernel.bytes, max(reading, peak.bytes)):
         peak, missed = kernel, kernel.bytes - reading
         message = f"The kernel saw a peak {size(missed)} above the last snapshot; that much is in `unexplained`."
         findings.append(Finding.of(Code.PEAK_MISSED, message, bytes=missed))
