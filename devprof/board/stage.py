@@ -1,9 +1,11 @@
 """Decides how a program gets onto a board: which files go where, and how it is started with the hooks."""
 
+import hashlib
 import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -243,6 +245,16 @@ class Stager:
             findings=(*staged.findings, Finding.of(Code.RUNTIME_CARRIED, f"{message}. That changes RSS.")),
         )
 
+    def _size_and_digest(self, path: str) -> tuple[int, bytes]:
+        """Returns the size and SHA-256 of an installed program. The host hashes ten times as fast as the agent."""
+        if self._runs_on_host:
+            with suppress(OSError), Path(path).open("rb") as file:
+                # As in the agent: reading ahead would cache large folios, which raise the program's RSS.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+                digest = hashlib.file_digest(file, "sha256").digest()
+                return file.tell(), digest
+        return self._session.agent.digests({path: _MOST_FETCHED_BYTES})[path] or (0, b"")
+
     def _find_installed(self, program: InstalledProgram) -> tuple[Staged, elf.Needs | None]:
         """Stages a program that is on the board already, and returns its needs too. A script has none."""
         self._refuse_under_emulation("has no board on which a program could be installed")
@@ -251,7 +263,7 @@ class Stager:
             self._check_loader(path, needs)
         elif (start := self._session.agent.read(path, FIRST_LINE_BYTES) or b"").startswith(b"#!"):
             self._check_interpreter(path, start)
-        length, digest = self._session.agent.digests({path: _MOST_FETCHED_BYTES})[path] or (0, b"")
+        length, digest = self._size_and_digest(path)
         build = Build(sha256=digest.hex(), runtime="static" if needs and not needs.loader else "board")
         staged = Staged(command=(path,), file_name=posixpath.basename(path), build=build)
         staged = _with_own_files(staged, program.files, in_place=self._runs_on_host)
