@@ -6,7 +6,7 @@
 static struct lines {
   int fd;
   size_t at, end;
-  char chunk[2048];
+  char chunk[4096];
   char line[DP_PATH_MAX + 128];
 } lines;
 
@@ -55,9 +55,11 @@ const char *dp_lines_next(void) {
       lines.at = 0;
       lines.end = (size_t)n;
     }
-    char c = lines.chunk[lines.at++];
-    if (c == '\n') break;
-    if (length + 1 < sizeof lines.line) lines.line[length++] = c;
+    size_t at = lines.at, end = lines.end;
+    for (; at < end && lines.chunk[at] != '\n'; at++)
+      if (length + 1 < sizeof lines.line) lines.line[length++] = lines.chunk[at];
+    lines.at = at + (at < end);
+    if (at < end) break;
   }
   lines.line[length] = 0;
   return length || lines.fd >= 0 ? lines.line : NULL;
@@ -114,7 +116,7 @@ static unsigned sum_figures(const char *path, const char keys[][14], int count, 
   dp_lines_open(path);
   for (const char *line, *rest; (line = dp_lines_next());) {
     for (int i = 0; i < count; i++) {
-      if (!(rest = dp_after(line, keys[i]))) continue;
+      if (*line != *keys[i] || !(rest = dp_after(line, keys[i]))) continue;
       sums[i] += dp_parse(&rest, 10) * 1024;
       found |= 1u << i;
     }

@@ -26,7 +26,7 @@ static void parse_heading(const char *line) {
 static void parse_field(const char *line) {
   const char *rest;
   for (int i = 0; i < DP_FIELDS; i++) {
-    if (!(rest = dp_after(line, field_names[i]))) continue;
+    if (*line != *field_names[i] || !(rest = dp_after(line, field_names[i]))) continue;
     mapping.field[i] = dp_parse(&rest, 10) * 1024;
     mapping.has_swap_pss |= i == DP_SWAP_PSS;
   }
