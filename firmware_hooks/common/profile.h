@@ -98,8 +98,9 @@ struct dp_refusal {
 };
 
 struct dp_profile {
-  /* A futex. While the monitor has it set, the hooks let no allocation or release begin. */
-  int32_t paused;
+  /* A futex. While the monitor has it set, the hooks let no allocation or release begin. They read it through a
+   * second mapping, and a cache line that is used at two addresses misses every time on some processors. */
+  int32_t paused, rest_of_line[15];
   /* `size` is the bytes of all the sheets, `units` the next unit to be used, and `counters` the highest number. */
   uint32_t size, epoch, units, counters, root, last_files[DP_FILE_LISTS], device_epoch;
   /* Some stacks were shortened to keep the profile small; the table of blocks ran out of memory. */

@@ -187,6 +187,8 @@ HOOK(void, free, void *address) {
   if (!address || is_early(address) || !resolved()) return;
   if (!counting()) return release(address);
   struct dp_block block;
+  /* The allocator will read the block's header. That cache miss can overlap with those in the table. */
+  __builtin_prefetch((size_t *)address - 1);
   forget(address, &block);
   release(address);
   dp_thread.busy = false;
