@@ -5,6 +5,7 @@ The classes of the records are those in records.py, and in each module of this f
 
 import functools
 import importlib
+import itertools
 import re
 import zlib
 from collections import defaultdict
@@ -17,7 +18,7 @@ import msgspec
 
 from devprof.capture.records import MARK, MalformedRecord, Record, UnknownRecord
 
-_LINE = re.compile(r"devprof: ([a-z-]+(?: [a-z]+=[!-~]*)*) crc=([0-9a-f]{8})")
+_LINE = re.compile(r"devprof: ([a-z-]++(?: [a-z]++=[!-~]*+)*) crc=([0-9a-f]{8})")
 _NUMBER = re.compile(r"0x[0-9a-f]{1,16}|[0-9]{1,20}")
 
 
@@ -109,8 +110,8 @@ class Records:
     def __init__(self, records: Iterable[Record]) -> None:
         self.in_order = list(records)
         self._by_type: dict[type[Record], list[Any]] = defaultdict(list)
-        for record in self.in_order:
-            self._by_type[type(record)].append(record)
+        for kind, run in itertools.groupby(self.in_order, type):
+            self._by_type[kind] += run
 
     def all(self, kind: type[R]) -> list[R]:
         return self._by_type.get(kind, [])

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -100,7 +101,7 @@ def _with_later_pages(mapping: MemoryMapping, page: int) -> MemoryMapping:
 
 
 class Snapshot(Records):
-    """The mappings and the live blocks of a process at one moment.
+    """The mappings and the live blocks of a process at one moment, both in the order of their addresses.
 
     `closing` is its last record, which a snapshot that was cut short lacks. `impossible_blocks` counts those that were
     left out for being larger than all the mappings together. They come from a program that has written over the hooks'
@@ -108,17 +109,16 @@ class Snapshot(Records):
     """
 
     def __init__(self, records: Sequence[Record]) -> None:
-        mapped = sum(record.size for record in records if isinstance(record, MapRecord))
-        super().__init__(
-            record for record in records if not (isinstance(record, BlockRecord) and record.bytes > mapped)
-        )
-        self.impossible_blocks = len(records) - len(self.in_order)
+        super().__init__(records)
+        mapped, blocks = sum(record.size for record in self.all(MapRecord)), self.all(BlockRecord)
+        possible = sorted((block for block in blocks if block.bytes <= mapped), key=attrgetter("address"))
+        self._by_type[BlockRecord], self.impossible_blocks = possible, len(blocks) - len(possible)
         self.closing = records[-1] if records and isinstance(records[-1], SnapshotRecord) else None
         self.mappings: list[MemoryMapping] = []
         for record in records:
-            if isinstance(record, MapRecord):
+            if type(record) is MapRecord:
                 self.mappings.append(_mapping(record))
-            elif isinstance(record, PagesRecord) and self.mappings:
+            elif type(record) is PagesRecord and self.mappings:
                 runs = _PAGE_RUN.findall(record.runs)
                 self.mappings[-1].runs.extend(PageRun(int(count), state) for count, state in runs)
         self._adds_up = self.closing is not None and self.closing.rss == self._total()
