@@ -1,5 +1,6 @@
 """Works out what a function does with a view or a pointer that it is given."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -122,6 +123,7 @@ class Functions:
     def __init__(self, sources: ProjectSources) -> None:
         self._sources = sources
         self._known: dict[str, bool] = {}
+        self._can_be_overridden = functools.cache(self._is_virtual_or_weak)
         self._helpers: dict[str, set[str]] = {}
         self._view_types: dict[str, bool] = dict.fromkeys(VIEW_CLASSES, True)
         classes = [item for name in VIEW_CLASSES for item in sources.definitions(name, "class")]
@@ -178,7 +180,7 @@ class Functions:
             )
         return self._known[name]
 
-    def _can_be_overridden(self, name: str) -> bool:
+    def _is_virtual_or_weak(self, name: str) -> bool:
         marked = re.compile(rf"\b(virtual|weak)\b[^;{{}}]*\b{name}\s*\(|\b{name}\s*\([^;{{}}]*\bweak\b")
         return any(name in user.words and marked.search(user.code) for user in self._sources.user_files.values())
 
