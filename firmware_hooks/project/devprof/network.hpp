@@ -3,7 +3,6 @@
 #define DEVPROF_NETWORK_HPP
 
 #include <climits>
-#include <initializer_list>
 #include <string>
 #include <type_traits>
 
@@ -38,11 +37,9 @@ inline Count tag(const char *name, const char *kind, const char *type, const cha
   return count;
 }
 
-// Returns a tensor's bytes. The shape of a tensor of a class type counts bits, packed into whole elements.
+// Returns a tensor's bytes, from the product of its shape. That of a class type counts bits, in whole elements.
 template <typename Element>
-inline size_t tensor_bytes(std::initializer_list<unsigned long long> shape) {
-  unsigned long long count = 1;
-  for (unsigned long long extent : shape) count *= extent;
+inline size_t tensor_bytes(unsigned long long count) {
   const size_t per_element = std::is_class<Element>::value ? sizeof(Element) * CHAR_BIT : 1;
   return static_cast<size_t>((count + per_element - 1) / per_element * sizeof(Element));
 }

@@ -193,8 +193,9 @@ def _layer_calls(document: Document, views: list[TensorView]) -> list[str]:
     for view in views:
         if view.extents is not None:
             element = document.source(view.element)
-            extents = "".join(f"static_cast<size_t>({document.source(extent)}), " for extent in children(view.extents))
-            size = f"::devprof_hooks::tensor_bytes<{element}>({{{extents}}})"
+            # A list for each layer would cost GCC minutes in a large network.
+            extents = "".join(f" * static_cast<size_t>({document.source(extent)})" for extent in children(view.extents))
+            size = f"::devprof_hooks::tensor_bytes<{element}>(1ull{extents})"
             names = f"{literal(view.name)}, {literal(element)}, {size}, {literal(view.buffer)}"
             calls.append(f"devprof_net_info_layer({names}, {int(view.buffer not in owned)});")
         owned.add(view.buffer)
