@@ -95,7 +95,8 @@ def _announcement(result: Result) -> list[Section]:
     """Returns the line in which the program said how much it would allocate, as it printed it."""
     if not (result.announced and result.announced.line) or result.leak or result.shrink:
         return []
-    line = Paragraph(result.announced.line, label="The program announced")
+    label = "The program announced" if result.announced.origin == "program" else "The hooks announced for it"
+    line = Paragraph(result.announced.line, label=label)
     return [Section("", line, "answer", "essential")]
 
 
