@@ -205,6 +205,7 @@ bool resident_read(struct resident_request request, struct resident *resident) {
   *resident = (struct resident){0};
   if (!sums.count) return true;
   bool is_sound = (sums.count == 1 ? read_one : read_several)(request, &sums, resident);
-  if (readings != readings_before && !mapped.blind) resident->fallen = KIB(sums.memory.anonymous) - mapped.anonymous;
+  if (readings != readings_before && !mapped.blind)
+    resident->fallen = greater(0, KIB(sums.memory.anonymous) - mapped.anonymous);
   return is_sound;
 }

@@ -92,28 +92,38 @@ static long moved_to(enum pool pool, const struct moment *now, long freed) {
   return clamp(now->outside.parts[pool].most - with_all.outside.parts[pool].most, 0, freed);
 }
 
-/* Returns how much of what has just left RSS may still be there, outside it. The pages of a file in RAM stay when they
- * are unmapped, and the kernel takes a moment to free others. */
-static long moved_outside(const struct moment *now, long freed) {
-  return lesser(moved_to(RAM_FILES, now, freed) + moved_to(KERNEL, now, freed) + moved_to(PINNED, now, freed), freed);
+/* Takes out of a pool what it has just gained of `freed`, and lowers that by as much. Returns the likely part. */
+static long take_back(enum pool pool, struct moment *now, long *freed) {
+  struct range *part = &now->outside.parts[pool], before = with_all.outside.parts[pool];
+  long moved = moved_to(pool, now, *freed), likely = clamp(part->likely - before.likely, 0, moved);
+  add(part, (struct range){-clamp(part->least - before.least, 0, moved), -likely, -moved});
+  lower_to(part, part->most);
+  part->least = lesser(part->least, part->likely);
+  *freed -= moved;
+  return likely;
 }
 
-/* Counts a moment with anonymous memory that its reading lacks: what had fallen before the mappings were read, and
+/* Counts a moment with resident memory that its reading lacks: what had fallen before the mappings were read, and
  * `more`. That is not known to have come on top of all the rest, and only so much of it `likely` did. */
 static void count_with_more(struct moment moment, long more, long likely, struct sample *sample) {
   struct resident *resident = &moment.resident;
   more += resident->fallen;
-  long moved = moved_outside(&moment, more);
-  moment.beyond = moved - moved_to(RAM_FILES, &moment, more);
-  moment.total.most += moment.beyond;
-  more -= moved;
+  /* What has just left RSS may still be there, outside it. The pages of a file in RAM stay when they are unmapped, and
+   * the kernel takes a moment to free others. But the kernel's gain may also have come on top. */
+  long left = more, in_files = take_back(RAM_FILES, &moment, &left);
+  moment.outside.mapped_ram_files += in_files;
+  moment.beyond = left;
+  take_back(KERNEL, &moment, &left);
+  take_back(PINNED, &moment, &left);
+  moment.beyond -= left;
   long unread = resident->is_known ? 0 : resident->pages.most - resident->unread_files - resident->pages.likely;
   struct range added = {0, lesser(likely + resident->fallen, more) + unread, more};
-  add(&moment.total, added);
   add(&resident->pages, added);
+  add_up(&moment);
+  moment.total.most += moment.beyond;
   resident->plain += more;
   resident->usage.rss += (uint64_t)added.likely << 10;
-  resident->usage.anonymous += (uint64_t)added.likely << 10;
+  resident->usage.anonymous += (uint64_t)greater(0, added.likely - in_files) << 10;
   resident->is_known = true;
   dp_usage_raise(&watch.peaks, &resident->usage);
   count(&moment, sample);
@@ -176,7 +186,7 @@ static void count_own_peaks(const struct moment *now, struct sample *sample) {
     all += on_top;
     largest = greater(largest, on_top);
   }
-  if (all || now->resident.fallen) count_with_more(*now, all, largest, sample);
+  if (all || now->resident.fallen > LEAST_MISSED + now->resident.plain / 64) count_with_more(*now, all, largest, sample);
 }
 
 /* Counts what processes took between their last sample and their end, by the page faults that the kernel counted. */
@@ -285,7 +295,6 @@ bool total_read(bool waited_for, struct sample *sample) {
   leave_out_set_aside(&unread);
   follow_fast_rise(waited_for, total_of(&resident.usage));
   resident.is_unread |= is_cma_busy() && !waited_for;
-  if (resident.fallen <= LEAST_MISSED + resident.plain / 64) resident.fallen = 0; /* the running counts are rough */
   struct moment now = {0};
   if (total_of(&resident.usage)) {
     last = now = moment_of(resident);

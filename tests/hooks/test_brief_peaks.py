@@ -18,7 +18,7 @@ PAGES_IN_MIB = MIB // mmap.PAGESIZE
 PARENT, CHILD = 5_000_001, 5_000_002
 PARENT_MIB, PEAK_MIB = 20, 16
 # The child's life: the MiB that it has, and that it has filled so far. With None it is a zombie.
-LIFE = ((1, 1), (13, 13), (PEAK_MIB, PEAK_MIB), (9, PEAK_MIB), (None, PEAK_MIB))
+LIFE = ((1, 1), (13, 13), (PEAK_MIB, PEAK_MIB), (9, PEAK_MIB), (8, PEAK_MIB), (None, PEAK_MIB))
 
 
 def write(path, text):
@@ -29,7 +29,7 @@ def write(path, text):
 def write_stat(folder, parent, mib, filled):
     fields = dict.fromkeys(range(4, 53), 0)
     fields |= {4: parent, 10: filled * PAGES_IN_MIB, 20: 1, 23: int(mib is not None), 24: (mib or 0) * PAGES_IN_MIB}
-    write(folder / "stat", f"{folder.name} (a) S {' '.join(map(str, fields.values()))}\n")
+    write(folder / "stat", f"{folder.name} (a) R {' '.join(map(str, fields.values()))}\n")
 
 
 def write_status(folder, mib, filled):
@@ -102,6 +102,24 @@ def test_pages_of_files_that_a_spoilt_reading_has_missed_are_in_the_bounds(agent
     assert peaks_in(records_of(agent, tmp_path))[1] == pytest.approx(PARENT_MIB + 9, abs=0.5)
 
 
+def write_counters(proc, **pages):
+    counters = {"nr_free_pages": 9000, "pgalloc_normal": 1, "pgfree": 1} | pages
+    write(proc / "vmstat", "".join(f"{name} {count}\n" for name, count in counters.items()))
+
+
+def test_what_the_kernel_gains_meanwhile_takes_nothing_off_a_brief_peak_of_rss(agent, tmp_path):
+    write(tmp_path / "loadavg", "0 0 0 2/9 0\n")
+    write_counters(tmp_path)
+    read_job(agent, tmp_path, [[LIFE[0]] * 4])
+    agent.attribution_update()
+    write_counters(tmp_path, pgalloc_normal=3 * PAGES_IN_MIB)
+    agent.attribution_update()
+    read_child(agent, tmp_path / str(CHILD), *[(0, PEAK_MIB)] * 4)
+    records = records_of(agent, tmp_path)
+    assert peaks_in(records) == pytest.approx([PARENT_MIB + PEAK_MIB] * 2, abs=0.5)
+    assert int(re.findall(r" moment=most .* beyond=(\d+)", records)[0]) == pytest.approx(3 * MIB, abs=MIB / 8)
+
+
 def test_a_memfd_that_becomes_pinned_pages_during_a_reading_counts_once(agent, tmp_path):
     with open(os.memfd_create("frame"), "wb") as memfd:
         os.posix_fallocate(memfd.fileno(), 0, 4 * MIB)
@@ -109,19 +127,16 @@ def test_a_memfd_that_becomes_pinned_pages_during_a_reading_counts_once(agent, t
             folder = tmp_path / str(holder.pid)
             (folder / "fd" / str(memfd.fileno())).mkdir(parents=True)
             write_stat(folder, os.getpid(), 0, 0)
-            write(folder / "stat", (folder / "stat").read_text().replace(" S ", " R "))
             write_status(folder, 0, 0)
             write_smaps(folder, 0)
             write(folder / "smaps", (folder / "smaps").read_text() + "10000000-10001000 rw-s 0 00:0b 9 /dmabuf:\n")
             (tmp_path / "2").mkdir()  # a kernel thread, which shows that no other program is hidden
             write(tmp_path / "2/stat", f"2 (kthreadd) S 0 0 0 0 0 {0x200000}\n")
             write(tmp_path / "loadavg", "0 0 0 2/9 0\n")
-            write(tmp_path / "vmstat", "nr_free_pages 9000\npgalloc_normal 1\npgfree 1\n")
+            write_counters(tmp_path)
             agent.sample_processes((ctypes.c_long * 512)())
             agent.attribution_update()
-            pinned = 4 * PAGES_IN_MIB
-            counters = f"nr_free_pages 9000\npgalloc_normal {1 + pinned}\npgfree 1\nnr_inactive_anon {pinned}\n"
-            write(tmp_path / "vmstat", counters)
+            write_counters(tmp_path, pgalloc_normal=4 * PAGES_IN_MIB, nr_inactive_anon=4 * PAGES_IN_MIB)
             agent.count_peaks()
     shares = re.findall(r" share moment=most pool=\S+ least=\d+ likely=\d+ most=(\d+)", records_of(agent, tmp_path))
     assert sum(map(int, shares)) == pytest.approx(4 * MIB, abs=MIB / 8)
