@@ -118,8 +118,8 @@ static bool read_one(struct resident_request request, const struct sums *sums, s
   bool is_sound = !are_mappings_due(request, sums) || read_mappings(sums);
   bool is_fresh = readings != readings_before;
   if (is_fresh) note_alone(process, sums);
-  bool is_exact = is_fresh || (watch.fault_mark == then.fault_mark && memory.rss == then.sums.memory.rss);
-  if (is_exact && !mapped.blind) {
+  /* The running count can lag by a MiB for seconds. Until it moves, the mappings are the better figure. */
+  if (is_sound && memory.rss == then.sums.memory.rss && !mapped.blind) {
     memory.rss = (uint64_t)mapped.rss << 10;
     memory.anonymous = (uint64_t)mapped.anonymous << 10;
     dp_usage_update(&process->sampled, &memory, sums->overhead);

@@ -94,6 +94,14 @@ def test_each_page_of_a_file_counts_once(agent, add_process, second_pages, job_p
     assert (usage.rss, usage.anonymous) == (job_pages * PAGE, 0)
 
 
+def test_a_running_count_that_lags_does_not_take_the_place_of_a_reading(agent, add_process, tmp_path):
+    add_process(FIRST, anonymous(1300))
+    (tmp_path / f"{FIRST}/status").write_text(kib_lines({"VmRSS": 260, "RssAnon": 260}))
+    assert read_job(agent).rss == 1300 * KIB
+    (tmp_path / f"{FIRST}/stat").write_text(f"{FIRST} (a b) S" + " 2" * 49 + "\n")  # it has had page faults
+    assert read_job(agent).rss == 1300 * KIB
+
+
 @pytest.mark.parametrize(
     ("path", "counts"),
     [
