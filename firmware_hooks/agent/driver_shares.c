@@ -29,7 +29,7 @@ static long place(long amount, const long limits[POOLS], long named[POOLS]) {
 void driver_shares_leave_out_files(struct drivers *drivers, long in_files) {
   const struct board *board = attribution_board();
   /* Once its memfd has gone, a buffer's pages are pinned. */
-  long pinned = config->attached && board ? board->pools[PINNED] : attribution_board_gain(PINNED);
+  long pinned = config->attached && board ? board->pools[PINNED] : attribution_surely_gained(PINNED);
   long twice = clamp(drivers->of_memfds - greater(0, pinned), 0, in_files);
   drivers->in_dma_bufs -= twice;
   for (struct driver_part *part = drivers->parts; part < drivers->parts + DRIVER_PARTS; part++)
