@@ -6,7 +6,7 @@
 static struct lines {
   int fd;
   size_t at, end;
-  char chunk[4096];
+  char chunk[2048];
   char line[DP_PATH_MAX + 128];
 } lines;
 
