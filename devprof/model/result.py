@@ -98,7 +98,7 @@ class Result(Value, frozen=True, kw_only=True):
     def __repr__(self) -> str:
         return f"<Result {self}>"
 
-    def raise_for_status(self, *, strict: bool = False) -> None:
+    def raise_for_status(self, *, strict: bool = True) -> None:
         """Does what `Run.raise_for_status` does, for this result alone."""
         __tracebackhide__ = True
         Run(results=(self,)).raise_for_status(strict=strict)
@@ -160,11 +160,11 @@ class Run(Value, frozen=True, kw_only=True):
             shown.append(f"{more:,} more")
         return f"<Run {self.command}, exit code {self.exit_code}: {', '.join(shown) or 'no results'}>"
 
-    def raise_for_status(self, *, strict: bool = False) -> None:
-        """Raises `RunFailed`, with each failed verdict's line, unless the run is complete and its exit code is 0.
+    def raise_for_status(self, *, strict: bool = True) -> None:
+        """Raises `RunFailed`, with each failed verdict's line, unless the run is complete and every result is a pass.
 
-        If `strict`, it also raises for a result that the exit code lets pass although a question is open: one that
-        grows, or is not known to fit.
+        A result that grows, or is not known to fit, is no pass even with the exit code 0. Unless `strict`, only the
+        exit code counts.
         """
         __tracebackhide__ = True  # pytest then ends the traceback at the caller's line
         if not _wordings:

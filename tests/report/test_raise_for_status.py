@@ -41,10 +41,10 @@ def test_whatever_did_not_pass_raises(run, exit_code, reason):
     assert failure.exit_code == exit_code and reason in str(failure)
 
 
-def test_an_open_question_raises_only_if_strict():
-    Run(results=(RADIO,)).raise_for_status(strict=True)
-    Run(results=(GROWING,)).raise_for_status()
-    assert str(failure_of(GROWING, strict=True)).startswith("GROWS  radio on board")
+def test_an_open_question_raises_unless_only_the_exit_code_is_to_count():
+    Run(results=(RADIO,)).raise_for_status()
+    Run(results=(GROWING,)).raise_for_status(strict=False)
+    assert str(failure_of(GROWING)).startswith("GROWS  radio on board")
 
 
 def test_a_run_of_many_results_prints_briefly_with_the_worst_first():
