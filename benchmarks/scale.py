@@ -1,6 +1,7 @@
 """The time and the memory of each command at ten times the usual size of its input."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import signal
@@ -29,12 +30,35 @@ def _on_a_run(folder: Path, *formats: str) -> Commands:
     yield "diff", ["diff", run, shutil.copytree(run, folder / "copy")]
 
 
+def _deeper_example(folder: Path, layers: int) -> Path:
+    """Returns a copy of the example with so many more ReLUs, each with a buffer of its own."""
+    root, names = projects.example_copy(folder / "deep.prj"), [f"more{number}" for number in range(layers)]
+    view = "TensorView<float, MemoryLayout::NHWC>"
+    run = "".join(
+        f"{view}::tensor_info_t<std::size_t> {name}_shape = {{1, 16, 16, 32}};\n"
+        f"{view} {name}({name}_raw, {name}_shape);\nfunc_Relu({before}, {name});\n"
+        for before, name in itertools.pairwise(["relu3", *names])
+    )
+    projects.edit(root / "src/network.cpp", "func_AveragePool(relu3,", f"{run}func_AveragePool({names[-1]},")
+    for file, line, more in (
+        ("include/network.h", "  float *pool3_raw", "float *{}_raw = nullptr;\n"),
+        ("src/network.cpp", "  pool3_raw = new", "{}_raw = new float[1 * 16 * 16 * 32]();\n"),
+        ("src/network.cpp", "  delete[] pool3_raw", "delete[] {}_raw;\n"),
+    ):
+        projects.edit(root / file, line, "".join(map(more.format, names)) + line)
+    return root
+
+
 def _project(folder: Path, layers: int, target: Path) -> Commands:
     root = projects.chain(folder / "net", [(1, 8, 8, 8)] * layers, owners=layers // 2)
     yield "estimate", ["estimate", root, "-t", target]
     yield "build", ["build", root, "-t", target]
     yield "flash-and-measure", ["flash-and-measure", root, "-t", target, "--out", folder / "run"]
     yield from _on_a_run(folder, "text", "html")
+
+
+def _shrinkable(folder: Path, layers: int, target: Path) -> Commands:
+    yield "shrink", ["shrink", _deeper_example(folder, layers), "-t", target, "--out", folder / "small"]
 
 
 def _log(folder: Path, megabytes: int, target: Path) -> Commands:
@@ -131,7 +155,8 @@ def _nights(folder: Path, count: int, target: Path) -> Commands:
 
 # The unit of each case, and its usual size.
 CASES = {
-    "layers of a project": (_project, 200),
+    "layers of a project": (_project, 100),
+    "layers added to the example": (_shrinkable, 30),
     "MB of log": (_log, 10),
     "layer dumps": (_dumps, 100),
     "LiteRT operators": (_litert, 200),
