@@ -544,7 +544,7 @@ class ImageRecord(Record, frozen=True, kw_only=True, tag="image"):
 
 
 class BlockRecord(Record, frozen=True, kw_only=True, tag="block"):
-    """A live heap block that is tagged, or about a page or larger."""
+    """A live heap block that is tagged, or too large to fit in a page with its header."""
 
     address: int = field(name="at")
     bytes: int
