@@ -173,17 +173,24 @@ static void count_faults(struct process *process, const uint64_t stat[DP_STAT_FI
   process->rss_at_faults = (long)stat[DP_STAT_RESIDENT_PAGES] * page_kib();
 }
 
-/* A process runs on while it is read. Of its faults since they were counted, only those are seen whose pages the
- * reading has. */
+/* A process runs on while it is read. Of its faults since they were counted, this adds those whose pages are in a later
+ * figure of its `rss`. The others are still unseen. */
+static void count_faults_up_to(struct process *process, long rss) {
+  long grown = rss - process->rss_at_faults;
+  if (!process->has_memory || grown <= KIB(QUICK_GROWTH)) return;
+  long since = (long)(dp_stat_field(process->pid, DP_STAT_MINOR_FAULTS) - process->faults);
+  unsigned long seen = (unsigned long)clamp(since, 0, grown / page_kib());
+  watch.faults += seen;
+  process->faults += seen;
+  process->rss_at_faults = rss;
+}
+
 void processes_note_read(bool is_sound) {
   FOR_EACH_PROCESS(process) {
-    if (!is_sound) process->read_anonymous = 0;
-    long grown = greater(process->read_rss, KIB(process->now.rss)) - process->rss_at_faults;
-    if (!is_sound || !process->has_memory || grown <= 0) continue;
-    long since = (long)(dp_stat_field(process->pid, DP_STAT_MINOR_FAULTS) - process->faults);
-    unsigned long seen = (unsigned long)clamp(since, 0, grown / page_kib());
-    watch.faults += seen;
-    process->faults += seen;
+    if (is_sound)
+      count_faults_up_to(process, process->read_rss);
+    else
+      process->read_anonymous = 0;
   }
 }
 
@@ -233,6 +240,7 @@ static void sample_process(struct process *process) {
   if (exists && !is_ending) count_faults(process, stat);
   if (has_ended && process->number) watch.unseen_faults += process->faults - faults_before;
   if (has_ended) return retire(process, slot);
+  count_faults_up_to(process, KIB(process->now.rss));
   watch.running++;
   watch.activity += stat[DP_STAT_USER_TIME] + stat[DP_STAT_SYSTEM_TIME];
   process->threads = (long)stat[DP_STAT_THREADS];

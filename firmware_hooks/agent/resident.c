@@ -9,6 +9,8 @@ static uint64_t spent_ns, last_cost_ns, last_ns;
 static struct {
   struct resident resident;
   struct sums sums;
+  /* As in struct resident. */
+  long fallen;
   uint64_t fault_mark, faults;
   unsigned long huge_faults;
 } then;
@@ -50,6 +52,7 @@ static bool read_mappings(const struct sums *sums) {
   processes_note_read(is_sound);
   if (!is_sound) return then.fault_mark = then.sums.count = 0, false;
   then.sums = *sums;
+  then.fallen = mapped.blind ? 0 : greater(0, KIB(sums->memory.anonymous) - mapped.anonymous);
   then.faults = watch.faults;
   then.fault_mark = watch.fault_mark;
   if (attribution_board()) then.huge_faults = attribution_board()->huge_faults;
@@ -165,7 +168,7 @@ static bool is_worth_reading(struct resident_request request, const struct dp_us
 /* Returns the last reading, with the most that the job can have grown since. Each anonymous page takes a fault. */
 static struct resident unread(const struct sums *sums, const struct dp_usage *bound) {
   struct resident resident = then.resident;
-  long gained = KIB(sums->memory.anonymous) - KIB(then.sums.memory.anonymous);
+  long gained = KIB(sums->memory.anonymous) - KIB(then.sums.memory.anonymous) + then.fallen;
   const struct board *board = attribution_board();
   long in_huge_pages = board ? (long)(board->huge_faults - then.huge_faults) : 0;
   gained = lesser(gained, (long)(watch.faults - then.faults) * page_kib() + in_huge_pages);
@@ -205,7 +208,6 @@ bool resident_read(struct resident_request request, struct resident *resident) {
   *resident = (struct resident){0};
   if (!sums.count) return true;
   bool is_sound = (sums.count == 1 ? read_one : read_several)(request, &sums, resident);
-  if (readings != readings_before && !mapped.blind)
-    resident->fallen = greater(0, KIB(sums.memory.anonymous) - mapped.anonymous);
+  if (readings != readings_before) resident->fallen = then.fallen;
   return is_sound;
 }

@@ -173,7 +173,7 @@ static long count_own_peak(struct process *process, const struct moment *now, st
   /* A fork's peak starts at its parent's RSS, of which it has no copy. */
   const struct process *parent = process->forked ? process_of(process->parent) : NULL;
   long on_top = parent ? lesser(missed, KIB(peak) - KIB(parent->now.rss)) : missed;
-  on_top = lesser(on_top, missed - still_uncounted(process));
+  if (now->resident.is_known) on_top = lesser(on_top, missed - still_uncounted(process));
   count_alone(resident_of(process, peaks), missed, sample);
   return watch.running > 1 && process->has_memory && on_top > LEAST_MISSED ? on_top : 0;
 }

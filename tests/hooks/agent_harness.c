@@ -19,6 +19,15 @@ static long intercept(long a, long b, long c, long d, long e, long f, long numbe
   if (name && *proc_folder && !dp_after(name, "/self/")) {
     snprintf(path, sizeof path, "%s%s", proc_folder, name);
     b = (long)path;
+    /* A process that runs on has another stat by the time that its status is read. */
+    char later[sizeof path + 8];
+    size_t length = strlen(path);
+    if (length > 7 && dp_same(path + length - 7, "/status")) {
+      char stat[sizeof path];
+      snprintf(later, sizeof later, "%s.stat", path);
+      snprintf(stat, sizeof stat, "%.*s", (int)length - 2, path);
+      rename(later, stat);
+    }
   }
   return dp_arch_syscall(a, b, c, d, e, f, number);
 }
@@ -68,6 +77,12 @@ int read_job(int requested, struct dp_usage *usage) {
 
 /* Has the monitor work out the total of the sampled processes. */
 void count_peaks(void) { total_read(true, &(struct sample){0}); }
+
+/* The same for a monitor that has used up its time for mappings. */
+void count_peaks_in_a_hurry(void) {
+  spent_ns = UINT64_MAX / 2;
+  total_read(false, &(struct sample){0});
+}
 
 /* Writes the records of the total's peaks to a descriptor. */
 void write_peaks(int fd) {

@@ -19,6 +19,7 @@ PARENT, CHILD = 5_000_001, 5_000_002
 PARENT_MIB, PEAK_MIB = 20, 16
 # The child's life: the MiB that it has, and that it has filled so far. With None it is a zombie.
 LIFE = ((1, 1), (13, 13), (PEAK_MIB, PEAK_MIB), (9, PEAK_MIB), (8, PEAK_MIB), (None, PEAK_MIB))
+IN_ORDER = list(itertools.combinations_with_replacement(LIFE, 4))
 
 
 def write(path, text):
@@ -26,10 +27,11 @@ def write(path, text):
     path.write_text(text)
 
 
-def write_stat(folder, parent, mib, filled):
+def write_stat(folder, parent, mib, filled, name="stat"):
+    """With the name status.stat, it takes the place of the stat as the status is read."""
     fields = dict.fromkeys(range(4, 53), 0)
     fields |= {4: parent, 10: filled * PAGES_IN_MIB, 20: 1, 23: int(mib is not None), 24: (mib or 0) * PAGES_IN_MIB}
-    write(folder / "stat", f"{folder.name} (a) R {' '.join(map(str, fields.values()))}\n")
+    write(folder / name, f"{folder.name} (a) R {' '.join(map(str, fields.values()))}\n")
 
 
 def write_status(folder, mib, filled):
@@ -46,6 +48,7 @@ def read_child(agent, folder, at_stat, at_status, at_smaps, afterwards):
     """Takes a reading, given the child's states as its stat, its status, its smaps and its stat again are read."""
     write_stat(folder, PARENT, *at_stat)
     write_status(folder, *at_status)
+    write_stat(folder, PARENT, *at_status, "status.stat")
     agent.sample_processes((ctypes.c_long * 512)())
     write_smaps(folder, at_smaps[0])
     write_stat(folder, PARENT, *afterwards)
@@ -77,19 +80,26 @@ def peaks_in(records):
     return tuple(max(map(int, figures)) / MIB for figures in zip(*moments, strict=True))
 
 
-@pytest.mark.parametrize("first", [[], [LIFE[0]]], ids=["met for the first time", "met before"])
-def test_a_childs_peak_comes_on_top_of_its_parent_wherever_a_reading_meets_it(agent_library, tmp_path, first):
+@pytest.mark.parametrize(
+    "meetings",
+    [
+        # Only its parent's count of faults tells of a child that is a zombie from the start.
+        [[states] for states in IN_ORDER if states[0] != LIFE[-1]],
+        [[[LIFE[0]] * 4, states] for states in IN_ORDER],
+        [[(a, a, b, b), (c, c, d, d)] for a, b, c, d in IN_ORDER if a != LIFE[-1]],
+    ],
+    ids=["met for the first time", "met before", "met twice"],
+)
+def test_a_childs_peak_comes_on_top_of_its_parent_wherever_a_reading_meets_it(agent_library, tmp_path, meetings):
     wrong, truth = [], PARENT_MIB + PEAK_MIB
-    for number, reading in enumerate(itertools.combinations_with_replacement(LIFE, 4)):
-        if reading[0] == LIFE[-1] and not first:  # only its parent's count of faults tells of such a child
-            continue
+    for number, readings in enumerate(meetings):
         (proc := tmp_path / f"proc-{number}").mkdir()
         agent = ctypes.CDLL(shutil.copy(agent_library, proc))
         agent.start_monitor(bytes(proc))
-        read_job(agent, proc, [*([state] * 4 for state in first), reading, [LIFE[-1]] * 4])
+        read_job(agent, proc, [*readings, [LIFE[-1]] * 4])
         likely, most = peaks_in(records_of(agent, proc))
         if likely > truth + 0.5 or most < truth - 0.5:
-            wrong.append(f"{reading}: likely {likely:.1f}, at most {most:.1f}")
+            wrong.append(f"{readings}: likely {likely:.1f}, at most {most:.1f}")
     assert not wrong, "\n".join([f"{len(wrong)} readings:", *wrong])
 
 
@@ -100,6 +110,17 @@ def test_pages_of_files_that_a_spoilt_reading_has_missed_are_in_the_bounds(agent
     write_stat(tmp_path / str(CHILD), PARENT, None, 1)
     agent.count_peaks()
     assert peaks_in(records_of(agent, tmp_path))[1] == pytest.approx(PARENT_MIB + 9, abs=0.5)
+
+
+def test_what_a_child_fills_between_its_stat_and_its_status_is_in_the_bounds(agent, tmp_path):
+    read_job(agent, tmp_path, [[LIFE[0]] * 4])
+    write_stat(tmp_path / str(CHILD), PARENT, 13, 13)
+    write_status(tmp_path / str(CHILD), PEAK_MIB, PEAK_MIB)
+    write_stat(tmp_path / str(CHILD), PARENT, PEAK_MIB, PEAK_MIB, "status.stat")
+    agent.sample_processes((ctypes.c_long * 512)())
+    agent.count_peaks_in_a_hurry()
+    read_child(agent, tmp_path / str(CHILD), *[(0, PEAK_MIB)] * 4)
+    assert peaks_in(records_of(agent, tmp_path))[1] == pytest.approx(PARENT_MIB + PEAK_MIB, abs=0.5)
 
 
 def write_counters(proc, **pages):
