@@ -90,6 +90,7 @@ def _static_program(toolchain: Toolchain, name: str, pattern: str) -> Path:
     def make(output: Path) -> None:
         flags = ["-static", "-fno-pie", "-no-pie", "-s", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
         flags += ["-ffunction-sections", "-Wl,--gc-sections,--build-id=none", _ANY_PAGE_SIZE]
+        flags.append("-Wl,-z,norelro,-z,common-page-size=64")  # or the file is padded to a whole page before its data
         if toolchain.isa == AARCH64:  # an address then takes one instruction; code and data must fit in 1 MiB
             flags.append("-mcmodel=tiny")
         sources = _sources(pattern, "common/*.c")
