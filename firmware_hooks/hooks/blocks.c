@@ -7,7 +7,7 @@
  *
  * A shard is a hash table with chains. Programs mostly allocate and free neighbours together, so neighbouring addresses
  * have neighbouring buckets, and entries are handed out in order: a large heap then costs few cache misses. A large
- * shard takes 22 to 25 bytes for each block: 20 for its entry, and half a bucket to a whole one.
+ * shard takes 21 to 23.3 bytes for each block: 20 for its entry, and one or two thirds of a bucket.
  */
 #include "hooks.h"
 
@@ -146,7 +146,7 @@ static bool double_buckets(struct shard *shard) {
     entry->next = *bucket;
     *bucket = number;
   }
-  shard->limit = count < DENSE_FROM ? count / 4 : 2 * count;
+  shard->limit = count < DENSE_FROM ? count / 4 : 3 * count;
   return true;
 }
 
