@@ -69,7 +69,7 @@ def test_shell_completion_offers_targets_and_choices(typed, offered):
 @pytest.mark.compiler
 def test_the_report_leads_with_the_verdict_and_the_four_figures(here):
     lines = devprof(
-        "flash-and-measure", "--example", "-t", here, env={"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
+        "flash-and-measure", "--example", "-t", here, env={"LC_ALL": "C", "PYTHONIOENCODING": "ascii", "COLUMNS": "120"}
     ).stdout.splitlines()
     wanted = ["FITS", "The", "announced", "Layers", "Largest", "What"]
     first_words = [line.split()[0] for line in lines if line and not line.startswith("   ")]

@@ -19,12 +19,18 @@ def lab(tmp_path):
     return tmp_path / "lab"
 
 
+def without_suggestions(value):
+    """Suggested commands come from the command line and not from the evidence, so they are copied from job.json."""
+    key = "command" if "severity" in value else "shrink_command"
+    return value | {key: None} if key in value else value
+
+
 def analysed_again(tmp_path, code=0):
-    saved = json.loads((tmp_path / "run/result.json").read_text())["results"]
+    saved = json.loads((tmp_path / "run/result.json").read_text(), object_hook=without_suggestions)["results"]
     shutil.rmtree(tmp_path / "lab")
     moved = (tmp_path / "run").rename(tmp_path / "elsewhere")
-    for derived in moved.glob("**/job.json"):  # so that only a suggested command can be copied from them
-        derived.write_text(json.dumps({"shrink_command": saved[0]["shrink_command"]}))
+    for derived in moved.glob("**/job.json"):  # so that nothing can be copied from them
+        derived.write_text("{}")
     nothing = {"PATH": "", "XDG_CACHE_HOME": str(tmp_path / "no cache")}
     again = run_json("analyse", moved, env=nothing, code=code)["results"]
     assert again == saved and not (tmp_path / "no cache").exists()
