@@ -1,11 +1,11 @@
 """Builds the code in `firmware_hooks/`."""
 
 import functools
-import hashlib
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from devprof.base.files import file_sha256
 from devprof.base.folders import cache_dir, cache_key, shipped
 from devprof.base.locks import locked
 from devprof.base.tools import run_tool
@@ -43,7 +43,7 @@ def _sources(*patterns: str) -> list[Path]:
 @functools.cache
 def version() -> str:
     """Returns a hash of all the board code's sources, in whatever folder, and of how they are built."""
-    return cache_key([hashlib.sha256(path.read_bytes()).digest() for path in (*_sources("**/*.[ch]*"), Path(__file__))])
+    return cache_key([file_sha256(path) for path in (*_sources("**/*.[ch]*"), Path(__file__))])
 
 
 def header_version() -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from devprof.capture.parsing import Records, parse_records
+from devprof.capture.parsing import Records, parse_stream
 from devprof.capture.records import (
     BufferRecord,
     DebugInfoEndRecord,
@@ -34,7 +34,7 @@ class Capture(Records):
 
     @classmethod
     def parse(cls, text: str) -> "Capture":
-        return cls(parse_records(text.splitlines()))
+        return cls(parse_stream(text))
 
     def finished(self, phase: str) -> bool:
         """Says whether the program got to the end of a phase."""

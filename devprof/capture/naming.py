@@ -264,7 +264,7 @@ def _other_programs(further_snapshots: str, copies: HostCopies) -> dict[str, Pro
 
 def look_up_names(evidence: Evidence, copies: HostCopies) -> Names:
     """Returns the names of all the code and data that the evidence points at."""
-    capture = Capture(parse_stream(evidence.capture))
+    capture = Capture.parse(evidence.capture)
     records = Records([*parse_stream(evidence.snapshot), *capture.in_order, *parse_stream(evidence.endings)])
     code = {}
     for path, offsets in sorted(_offsets_by_file(records).items()):
